@@ -1,0 +1,1 @@
+"""Studies and benchmarks, one script per question. Run each as ``python -m experiments.<name>``."""
