@@ -1,0 +1,20 @@
+"""The one way in which run-time kernels are compiled."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Enough freedom to vectorise sums. "nnan" and "ninf" stay off: non-finite input must reach the alarm.
+_FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
+
+
+def kernel(function: Function) -> Function:
+    """Compile ``function`` on first use, and keep the machine code on disk wherever a cache can be written."""
+    options: dict[str, Any] = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
+    try:
+        return cast(Function, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # a read-only install and no writable home
+        return cast(Function, numba.njit(**options)(function))
