@@ -1,0 +1,183 @@
+"""One recorded episode."""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from ._tree import as_array, as_tree, leaves, map_leaves
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class Episode:
+    """T executed actions, with the T or T+1 observations around them.
+
+    Values may be NaN, so that a faulty recording can be scored. Arrays are not copied.
+
+    Attributes:
+        observations: An array with time first, or a dict or tuple (possibly nested) of such arrays.
+            A list of per-step dicts or tuples is stacked. Action ``t`` answers observation ``t``.
+        actions: The executed actions, shape (T, ...).
+        rewards: Shape (T,), where known.
+        proposed_actions: What the policy proposed, where a safety action replaced some.
+        terminated: Whether the episode ended in a terminal state. Per-step flags are accepted.
+        truncated: Whether it was cut short, by a time limit for one. Per-step flags are accepted.
+        infos: One dict per action.
+        failed: True, False, or None where the outcome is unknown.
+        seed: The seed of ``env.reset``, where known.
+        source: Where it comes from: an environment and policy, or a file's name.
+        sensor_names: One name per number in an observation, in order.
+        action_names: One name per number in an action.
+        halted: Whether a safety action stopped it. The last action was then proposed but never run.
+
+    >>> episode = Episode([[0.0], [0.5], [1.0]], [1, 0], terminated=[False, True])
+    >>> len(episode), episode.terminated, episode.observation(1)
+    (2, True, array([0.5]))
+    """
+
+    observations: Any
+    actions: np.ndarray
+    rewards: np.ndarray | None = None
+    _: dataclasses.KW_ONLY
+    proposed_actions: np.ndarray | None = None
+    terminated: bool | None = None
+    truncated: bool | None = None
+    infos: Sequence[Mapping[str, Any]] | None = None
+    failed: bool | None = None
+    seed: int | None = None
+    source: str | None = None
+    sensor_names: tuple[str, ...] | None = None
+    action_names: tuple[str, ...] | None = None
+    halted: bool = False
+
+    def __post_init__(self) -> None:
+        self.actions = as_array(self.actions, "actions")
+        steps = len(self.actions)
+        if not self.actions.size:
+            raise ValueError(f"An episode needs at least one action, got shape {self.actions.shape}.")
+        self.observations = as_tree(self.observations, "observations")
+        sensors = _count_sensors(self.observations, steps)
+        if self.rewards is not None:
+            self.rewards = _per_step(self.rewards, "rewards", steps)
+        if self.proposed_actions is not None:
+            self.proposed_actions = as_array(self.proposed_actions, "proposed_actions")
+            if self.proposed_actions.shape != self.actions.shape:
+                raise ValueError(
+                    f"proposed_actions must have the shape of actions, {self.actions.shape}, "
+                    f"got {self.proposed_actions.shape}."
+                )
+        self.terminated = _ending(self.terminated, "terminated", steps)
+        self.truncated = _ending(self.truncated, "truncated", steps)
+        self.failed = _flag(self.failed, "failed")
+        self.halted = bool(_flag(self.halted, "halted"))
+        if self.infos is not None:
+            self.infos = list(self.infos)
+            if len(self.infos) != steps or not all(isinstance(i, dict | Mapping) for i in self.infos):
+                raise ValueError(f"infos must be a list of {steps} dicts, one per action (none for reset).")
+        if self.seed is not None:
+            if not isinstance(self.seed, int | np.integer):
+                raise ValueError(f"seed must be an integer or None, got {self.seed!r}.")
+            self.seed = int(self.seed)
+        if self.source is not None:
+            self.source = str(self.source)
+        self.sensor_names = _names(self.sensor_names, "sensor_names", sensors)
+        self.action_names = _names(self.action_names, "action_names", self.actions.size // steps)
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    def __repr__(self) -> str:
+        known = {name: getattr(self, name) for name in ("terminated", "truncated", "failed", "source")}
+        details = "".join(f", {name}={value!r}" for name, value in known.items() if value is not None)
+        return f"Episode({len(self)} steps{details})"
+
+    def observation(self, t: int) -> Any:
+        """The observation of step ``t``, as the environment gave it."""
+        return map_leaves(lambda array: array[t], self.observations)
+
+    @property
+    def intervened(self) -> bool:
+        """Whether a safety action halted the episode or changed an action."""
+        proposed = self.proposed_actions
+        return self.halted or not (proposed is None or np.array_equal(proposed, self.actions, equal_nan=True))
+
+    def replace(self, **fields: Any) -> "Episode":
+        """A new episode with these fields changed, sharing the other arrays."""
+        return dataclasses.replace(self, **fields)
+
+
+def check_finite(episodes: Iterable[Episode], remedy: str = "Repair that episode or leave it out.") -> None:
+    """Raise ValueError, naming episode, field and step, at a NaN or infinite observation or action."""
+    for index, episode in enumerate(episodes):
+        for field, names in (("observations", episode.sensor_names), ("actions", episode.action_names)):
+            parts = list(leaves(getattr(episode, field), field))
+            for name, array in parts:
+                if array.dtype.kind != "f" or np.isfinite(array).all():
+                    continue
+                first = int(np.argmin(np.isfinite(array)))
+                step, column = divmod(first, array.size // len(array))
+                where = repr(names[column]) if names and len(parts) == 1 else f"index {column}"
+                value = "NaN" if np.isnan(array.flat[first]) else "an infinite value"
+                source = f" ({episode.source})" if episode.source else ""
+                raise ValueError(
+                    f"In episode {index}{source}, {name} has {value} at step {step}, {where}. {remedy}"
+                )
+
+
+@contextmanager
+def naming(episode: object) -> Iterator[None]:
+    """Put the episode's name or number before the message of a ValueError."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"In episode {episode}: {error}") from error
+
+
+def _count_sensors(observations: Any, steps: int) -> int:
+    parts = dict(leaves(observations, "observations"))
+    for name, array in parts.items():
+        if len(array) not in (steps, steps + 1):
+            raise ValueError(
+                f"{name} has {len(array)} rows, but {steps} actions need {steps} or {steps + 1}. "
+                "Time is the first axis."
+            )
+    lengths = {name: len(array) for name, array in parts.items()}
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"All parts of observations need the same number of rows, got {lengths}.")
+    sensors = sum(math.prod(array.shape[1:]) for array in parts.values())
+    if not sensors:
+        raise ValueError("observations is empty: each step needs at least one number.")
+    return sensors
+
+
+def _per_step(values: Any, name: str, steps: int) -> np.ndarray:
+    array = as_array(values, name)
+    if len(array) != steps or array.size != steps:
+        raise ValueError(f"{name} needs one number for each of {steps} actions, got shape {array.shape}.")
+    return array.reshape(steps)
+
+
+def _ending(value: Any, name: str, steps: int) -> bool | None:
+    if value is not None and np.ndim(value):
+        value = _per_step(value, name, steps)[-1]
+    return _flag(value, name)
+
+
+def _flag(value: Any, name: str) -> bool | None:
+    if value is None:
+        return None
+    if np.ndim(value) or value not in (0, 1):
+        raise ValueError(f"{name} must be True, False or None, got {value!r}.")
+    return bool(value)
+
+
+def _names(names: Any, field: str, count: int) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    names = (names,) if isinstance(names, str) else tuple(map(str, names))
+    if len(names) != count:
+        raise ValueError(f"{field} needs {count} names, one per number in a step, got {len(names)}.")
+    return names

@@ -1,0 +1,159 @@
+"""Running a policy and recording what happens."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from ._episode import Episode
+from ._policy import Policy
+from ._seeds import borrowed_generators, seed_episode
+
+ENDLESS = 100_000
+"""The steps after which an environment with no declared time limit is taken never to end."""
+
+
+@dataclasses.dataclass
+class Recorder:
+    """All that a worker needs. It is pickled whole, so a policy that refers to the environment still does."""
+
+    env: Any
+    policy: Policy
+    failed: Callable[[Episode], Any] | None
+    max_steps: int | None
+
+    def run(self, seeds: Sequence[int], done: Callable[[], Any] = lambda: None) -> list[Episode]:
+        """One episode per reset seed, calling ``done`` after each."""
+        episodes = []
+        with borrowed_generators(), self._opened() as env:
+            for seed in seeds:
+                episodes.append(self._episode(env, seed))
+                done()
+        return episodes
+
+    @contextmanager
+    def _opened(self) -> Iterator[Any]:
+        factory = isinstance(self.env, type) or (callable(self.env) and not hasattr(self.env, "step"))
+        env = self.env() if factory else self.env
+        try:
+            if (
+                not hasattr(env, "step")
+                or hasattr(type(env), "step_wait")
+                or hasattr(env, "single_action_space")
+            ):
+                raise ValueError(
+                    "env must be one Gymnasium environment, as from gym.make(), or a function that makes "
+                    f"one; got a {type(env).__name__}. To run several at once, pass n_jobs."
+                )
+            yield env
+        finally:
+            if factory and hasattr(env, "close"):
+                env.close()
+
+    def _episode(self, env: Any, seed: int) -> Episode:
+        policy, spec = self.policy, getattr(env, "spec", None)
+        limit = self.max_steps or max(ENDLESS, getattr(spec, "max_episode_steps", None) or 0)
+        seed_episode(seed, env, policy)
+        observation, info = env.reset(seed=seed)
+        policy.reset()
+        first_info = _snapshot(info)
+        observations, actions, rewards, infos = [_snapshot(observation)], [], [], []
+        for _ in range(limit):
+            action = policy(observation)
+            actions.append(_snapshot(action))
+            observation, reward, terminated, truncated, info = env.step(action)
+            observations.append(_snapshot(observation))
+            rewards.append(reward)
+            infos.append(_snapshot(info) if info else {})
+            if terminated or truncated:
+                break
+        else:
+            if self.max_steps is None:
+                raise ValueError(
+                    f"The episode has not ended after {limit:,} steps. Pass max_steps to rollout(), or "
+                    "give the environment a time limit with gym.make(..., max_episode_steps=...)."
+                )
+            truncated = True
+        episode = Episode(
+            observations,
+            rewards=np.array(rewards, dtype=float),
+            terminated=bool(terminated),
+            truncated=bool(truncated),
+            infos=infos,
+            seed=seed,
+            source=f"{spec.id if spec else type(getattr(env, 'unwrapped', env)).__name__} under {policy}",
+            **_action_fields(actions, infos),
+        )
+        if self.failed is None:
+            return episode
+        # What counts is what really happened, not what a faulty sensor showed.
+        truth, all_infos = episode, [first_info, *infos]
+        if any("true_observation" in info for info in all_infos):
+            pairs = zip(all_infos, observations, strict=True)
+            truth = episode.replace(observations=[info.get("true_observation", seen) for info, seen in pairs])
+        episode.failed = outcome(self.failed, truth)
+        return episode
+
+
+def outcome(failed: Callable[[Episode], Any], episode: Episode) -> bool | None:
+    """The user's verdict on a finished episode."""
+    verdict = failed(episode)
+    if np.size(verdict) != 1:
+        raise ValueError("failed must return one True or False per episode. Reduce an array with .any().")
+    return None if verdict is None else bool(verdict)
+
+
+def check_predicate(failed: Any) -> None:
+    """Refuse a ``failed`` argument that is no predicate."""
+    if failed is not None and not callable(failed):
+        raise ValueError(
+            f"failed must be a function of an episode, such as lambda e: e.terminated; got {failed!r}."
+        )
+
+
+def _action_fields(actions: list[Any], infos: list[dict[str, Any]]) -> dict[str, Any]:
+    """Tell proposed from executed actions, by what the wrappers reported."""
+    if not any(infos):
+        return {"actions": actions}
+    proposed = [info.get("proposed_action", action) for action, info in zip(actions, infos, strict=True)]
+    executed, intervened, halted = list(proposed), False, False
+    for t, info in enumerate(infos):
+        safety = info.get("safety")
+        if isinstance(safety, dict):
+            intervened = intervened or safety.get("intervened", False)
+            halted = bool(safety.get("halted", False))
+            if not halted:
+                executed[t] = safety.get("executed_action", proposed[t])
+    stacked = _stack(executed, np.shape(executed[0]))
+    return {
+        "actions": stacked,
+        "proposed_actions": _stack(proposed, stacked.shape[1:]) if intervened else None,
+        "halted": halted,
+    }
+
+
+def _stack(actions: list[Any], shape: tuple[int, ...]) -> np.ndarray:
+    try:
+        return np.array(actions).reshape(len(actions), *shape)
+    except ValueError:  # two policies took turns, one giving 0.5 and the other [0.5]
+        return np.array([np.reshape(action, shape) for action in actions])
+
+
+_IMMUTABLE = frozenset({int, float, bool, str, type(None), *np.sctypeDict.values()})
+
+
+def _snapshot(value: Any) -> Any:
+    """A copy that survives the reuse of buffers; much faster than ``deepcopy``."""
+    kind = type(value)
+    if kind is np.ndarray:
+        return value.copy()
+    if kind in _IMMUTABLE:
+        return value
+    if isinstance(value, dict):
+        return {key: item if type(item) in _IMMUTABLE else _snapshot(item) for key, item in value.items()}
+    if kind is list or kind is tuple:
+        return kind(map(_snapshot, value))
+    return copy.deepcopy(value) if isinstance(value, np.ndarray) else value

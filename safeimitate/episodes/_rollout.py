@@ -1,0 +1,117 @@
+"""Rollouts, in one process or spread over joblib's workers."""
+
+import pickle
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ._episode import Episode
+from ._policy import as_policy
+from ._record import Recorder, check_predicate
+from ._seeds import reset_seeds
+from ._tree import leaves
+
+_BATCHES_PER_WORKER = 4
+
+
+def rollout(
+    env: Any,
+    policy: Any,
+    episodes: int,
+    *,
+    seed: int | None = None,
+    failed: Callable[[Episode], Any] | None = None,
+    deterministic: bool | None = None,
+    n_jobs: int | None = None,
+    progress: bool = True,
+    max_steps: int | None = None,
+) -> list[Episode]:
+    """Run a policy in an environment and record its episodes.
+
+    Args:
+        env: A Gymnasium environment, or a function that makes one.
+        policy: Anything that :func:`as_policy` takes. It is reset before each episode.
+        episodes: How many to run.
+        seed: Episode ``i`` depends on ``seed`` and ``i`` alone. None draws a fresh seed.
+        failed: A predicate on the finished episode. It sees ``info["true_observation"]`` where there is one.
+        deterministic: Passed to the policy's ``predict``. None runs the policy as it does by default.
+        n_jobs: joblib's worker count; -1 uses every core. The episodes are the same for any count.
+        progress: Show a progress bar, on a terminal.
+        max_steps: Truncate episodes at this length.
+
+    >>> import gymnasium as gym
+    >>> episodes = rollout(gym.make("CartPole-v1"), lambda obs: 0, 2, seed=0, failed=lambda e: e.terminated)
+    >>> [episode.failed for episode in episodes]
+    [True, True]
+    """
+    from tqdm import tqdm
+
+    for name, count in (("episodes", episodes), ("max_steps", 1 if max_steps is None else max_steps)):
+        if not isinstance(count, int | np.integer) or count < 1:
+            raise ValueError(f"{name} must be an integer of at least 1, got {count!r}.")
+    check_predicate(failed)
+    seeds = reset_seeds(seed, episodes)
+    recorder = Recorder(env, as_policy(policy, deterministic=deterministic), failed, max_steps)
+    workers = _worker_count(n_jobs) if episodes > 3 else 1
+    if workers == 1 and not (progress and sys.stderr is not None and sys.stderr.isatty()):
+        return recorder.run(seeds)
+    with tqdm(
+        total=episodes, desc="Rollout", unit="episode", leave=False, disable=None if progress else True
+    ) as bar:
+        if workers == 1:
+            return recorder.run(seeds, bar.update)
+        return _spread(recorder, seeds, workers, bar.update)
+
+
+def _worker_count(n_jobs: int | None) -> int:
+    if n_jobs == 1 or (n_jobs is None and "joblib" not in sys.modules):
+        return 1
+    import joblib
+
+    return joblib.effective_n_jobs(n_jobs)
+
+
+def _spread(recorder: Recorder, seeds: list[int], workers: int, done: Callable[..., Any]) -> list[Episode]:
+    import cloudpickle
+    import joblib
+
+    try:
+        packed = cloudpickle.dumps(recorder)
+    except Exception as error:
+        raise ValueError(
+            f"The environment or policy cannot be sent to workers ({error}). Pass a function that makes the "
+            "environment, or use n_jobs=1."
+        ) from error
+    # A copy must repeat the original's episode, even after running another. Otherwise workers would replay
+    # one noise stream, or lose changes made to a simulator after it was built, and nobody would notice.
+    episodes = recorder.run(seeds[:1], done)
+    second, repeat = _run_packed(packed, [seeds[1], seeds[0]])
+    if not _same(episodes[0], repeat):
+        warnings.warn(
+            "Running in one process, because a copy of the environment and policy does not repeat their "
+            "episode. To use workers, pass a function that makes the environment, and give a policy that "
+            "has its own random generator a seed(int) method.",
+            stacklevel=3,
+        )
+        return episodes + recorder.run(seeds[1:], done)
+    episodes.append(second)
+    done()
+    batches = np.array_split(seeds[2:], min(len(seeds) - 2, workers * _BATCHES_PER_WORKER))
+    streams = joblib.parallel.get_active_backend()[0].supports_return_generator
+    parallel = joblib.Parallel(workers, batch_size=1, return_as="generator" if streams else "list")
+    for batch in parallel(joblib.delayed(_run_packed)(packed, batch.tolist()) for batch in batches):
+        episodes += batch
+        done(len(batch))
+    return episodes
+
+
+def _run_packed(packed: bytes, seeds: list[int]) -> list[Episode]:
+    return pickle.loads(packed).run(seeds)
+
+
+def _same(first: Episode, second: Episode) -> bool:
+    a, b = (leaves((e.observations, e.actions, e.rewards), "") for e in (first, second))
+    return all(np.array_equal(x, y, equal_nan=True) for (_, x), (_, y) in zip(a, b, strict=True))

@@ -1,0 +1,69 @@
+"""Observations as trees: dicts and tuples, possibly nested, with arrays as their leaves."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """The same tree with ``function`` applied to each leaf."""
+    if isinstance(tree, dict):
+        return {key: map_leaves(function, branch) for key, branch in tree.items()}
+    if isinstance(tree, tuple):
+        return tuple(map_leaves(function, branch) for branch in tree)
+    return function(tree)
+
+
+def leaves(tree: Any, name: str) -> Iterator[tuple[str, Any]]:
+    """Each leaf, with the expression that reaches it from ``name``."""
+    if isinstance(tree, dict | tuple):
+        for key, branch in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            yield from leaves(branch, f"{name}[{key!r}]")
+    else:
+        yield name, tree
+
+
+def as_tree(data: Any, name: str) -> Any:
+    """A tree of numeric arrays with time first, from such a tree or from a list of per-step trees."""
+    if isinstance(data, np.ndarray) and data.dtype == object and data.ndim:
+        data = data.tolist()
+    if isinstance(data, list) and data and isinstance(data[0], Mapping | tuple):
+        data = _transpose(data, name)
+    if isinstance(data, Mapping):
+        return {key: as_tree(branch, f"{name}[{key!r}]") for key, branch in data.items()}
+    if isinstance(data, tuple):
+        return tuple(as_tree(branch, f"{name}[{i}]") for i, branch in enumerate(data))
+    return as_array(data, name)
+
+
+def as_array(data: Any, name: str) -> np.ndarray:
+    """A native-endian numeric array with time first."""
+    if isinstance(data, Mapping):
+        raise ValueError(f"{name} must be one array, not a dict. Join its parts with numpy.concatenate.")
+    try:
+        array = np.asarray(data)
+        if array.dtype == object:
+            array = np.asarray(array.tolist())
+    except ValueError as error:
+        raise ValueError(f"{name} must have the same shape at every step.") from error
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold numbers, got {array.dtype}. Convert text and objects first.")
+    if array.ndim == 0:
+        raise ValueError(f"{name} needs one entry per step, got the single number {array}.")
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _transpose(steps: list[Any], name: str) -> Any:
+    first = steps[0]
+    keyed = isinstance(first, Mapping)
+    for t, step in enumerate(steps):
+        if keyed:
+            alike = isinstance(step, Mapping) and step.keys() == first.keys()
+        else:
+            alike = isinstance(step, tuple | list) and len(step) == len(first)
+        if not alike:
+            raise ValueError(f"{name} must have the same parts at every step, but steps 0 and {t} differ.")
+    if keyed:
+        return {key: [step[key] for step in steps] for key in first}
+    return tuple(list(part) for part in zip(*steps, strict=True))
