@@ -1,0 +1,17 @@
+"""Checks of the levels and counts that every guarantee is stated in."""
+
+from numbers import Integral, Real
+
+
+def check_level(name: str, value: object) -> float:
+    """``value`` as a float, if it lies strictly between 0 and 1."""
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise ValueError(f"{name} must be a number strictly between 0 and 1, got {value!r}.")
+    return float(value)
+
+
+def check_count(name: str, value: object) -> int:
+    """``value`` as an int, if it is a whole number that is not negative."""
+    if not isinstance(value, Integral) or int(value) < 0:
+        raise ValueError(f"{name} must be a whole number, 0 or more, got {value!r}.")
+    return int(value)
