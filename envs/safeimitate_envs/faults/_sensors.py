@@ -1,0 +1,199 @@
+"""Sensor faults, and the sensor noise that is part of a nominal episode.
+
+Readings saturate at the bounds of the observation space, which the wrappers leave as it is.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import ArrayLike
+
+from safeimitate_envs.faults._base import Fault, Onset, SeededWrapper
+
+
+class _Sensors:
+    """An observation space seen as a flat row of sensors, each with a scale."""
+
+    def __init__(self, space: gym.Space, scale: ArrayLike) -> None:
+        if not isinstance(space, gym.spaces.Box):
+            raise ValueError(f"Sensor faults need a Box observation, got {space}. Use FlattenObservation.")
+        self._space = space
+        self._bounded = bool(space.bounded_below.any() or space.bounded_above.any())
+        scales = np.array(scale, dtype=float).ravel()
+        if scales.size not in (1, space.low.size) or not np.all(np.isfinite(scales) & (scales >= 0)):
+            raise ValueError(
+                f"scale must be one finite number >= 0, or {space.low.size} of them, got {scale}."
+            )
+        self.scale = np.broadcast_to(scales, space.low.size)
+
+    def observation(self, readings: np.ndarray) -> np.ndarray:
+        space = self._space
+        readings = readings.reshape(space.shape)
+        if self._bounded:
+            readings = readings.clip(space.low, space.high)
+        return (readings if np.dtype(space.dtype).kind == "f" else readings.round()).astype(space.dtype)
+
+
+class SensorNoise(SeededWrapper):
+    """White Gaussian noise with standard deviation ``scale`` (a number, or one per sensor), throughout.
+
+    This is no fault: it makes a nominal task noisy. ``info["true_observation"]`` holds the clean reading.
+    """
+
+    def __init__(self, env: gym.Env, scale: ArrayLike) -> None:
+        self._sensors = _Sensors(env.observation_space, scale)
+        super().__init__(env, scale=scale)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
+        self._reseed(seed)
+        observation, info = self.env.reset(seed=seed, options=options)
+        return self._noisy(observation), {"true_observation": observation, **info}
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        info = {"true_observation": observation, **info}
+        return self._noisy(observation), reward, terminated, truncated, info
+
+    def _noisy(self, observation: np.ndarray) -> np.ndarray:
+        scale = self._sensors.scale
+        return self._sensors.observation(observation.ravel() + scale * self._rng.standard_normal(scale.size))
+
+
+class SensorFault(Fault):
+    """A fault of one sensor, whose index in the flattened observation is ``info["fault_sensor"]``.
+
+    ``sensor`` is an index, or several from which one is drawn per episode; by default, all with a positive
+    scale. ``scale`` is the unit of the severity, usually each sensor's nominal standard deviation.
+    """
+
+    group = "sensor"
+
+    def __init__(
+        self,
+        env: gym.Env,
+        severity: float,
+        onset: Onset = 0,
+        *,
+        sensor: int | Sequence[int] | None = None,
+        scale: ArrayLike = 1.0,
+    ) -> None:
+        self._sensors = _Sensors(env.observation_space, scale)
+        count = self._sensors.scale.size
+        self._choices = np.flatnonzero(self._sensors.scale) if sensor is None else np.ravel(sensor)
+        if not (
+            self._choices.size
+            and self._choices.dtype.kind in "iu"
+            and np.isin(self._choices, range(count)).all()
+        ):
+            raise ValueError(f"sensor must be indices from 0 to {count - 1}, got {self._choices.tolist()}.")
+        super().__init__(env, severity, onset, sensor=sensor, scale=scale)
+        self._sensor, self._scale = 0, 1.0
+        self._memory: float | None = None
+
+    def corrupt(self, value: float, info: dict[str, Any]) -> float:
+        """The faulty reading, from the onset on."""
+        raise NotImplementedError
+
+    def remember(self, value: float, info: dict[str, Any]) -> None:
+        """See the reading before the onset."""
+
+    def begin(self) -> None:
+        self._sensor = int(self._rng.choice(self._choices))
+        self._scale = float(self._sensors.scale[self._sensor])
+        self._memory = None
+
+    def read(self, observation: np.ndarray, info: dict[str, Any]) -> np.ndarray:
+        info["fault_sensor"] = self._sensor
+        if self.age < 0:
+            self.remember(observation.item(self._sensor), info)
+            return observation
+        readings = observation.astype(float).ravel()
+        readings[self._sensor] = self.corrupt(readings.item(self._sensor), info)
+        return self._sensors.observation(readings)
+
+
+class SensorBias(SensorFault):
+    """Reads ``severity`` scales too high or too low.
+
+    >>> env = SensorBias(gym.make("CartPole-v1"), 0.5, onset=0, sensor=0)
+    >>> observation, info = env.reset(seed=0)
+    >>> round(abs(float(observation[0] - info["true_observation"][0])), 3)
+    0.5
+    """
+
+    def corrupt(self, value: float, info: dict[str, Any]) -> float:
+        return value + self._sign * self.severity * self._scale
+
+
+class SensorDrift(SensorFault):
+    """Drifts up or down by ``severity`` scales per step."""
+
+    def corrupt(self, value: float, info: dict[str, Any]) -> float:
+        return value + self._sign * self.severity * self._scale * (self.age + 1)
+
+
+class StuckSensor(SensorFault):
+    """Repeats its last reading for the share ``severity`` of every 25 steps; at 1, for good."""
+
+    limits = (0.0, 1.0)
+
+    def remember(self, value: float, info: dict[str, Any]) -> None:
+        self._memory = value
+
+    def corrupt(self, value: float, info: dict[str, Any]) -> float:
+        if self._memory is None or not self._in_spell():
+            self._memory = value
+        return self._memory
+
+
+class SensorDropout(SensorFault):
+    """Reads zero at the onset, and then with probability ``severity``."""
+
+    limits = (0.0, 1.0)
+
+    def corrupt(self, value: float, info: dict[str, Any]) -> float:
+        return 0.0 if self._strikes() else value
+
+
+class SensorGain(SensorFault):
+    """Reads ``1 + severity`` times the value."""
+
+    limits = (-math.inf, math.inf)
+
+    def corrupt(self, value: float, info: dict[str, Any]) -> float:
+        return value * (1 + self.severity)
+
+
+class NoisySensor(SensorFault):
+    """Gains white Gaussian noise of ``severity`` scales."""
+
+    def corrupt(self, value: float, info: dict[str, Any]) -> float:
+        return value + self.severity * self._scale * self._rng.standard_normal()
+
+
+class AutocorrelatedNoise(SensorFault):
+    """The noise that an inner ``SensorNoise`` adds gets the lag-one correlation ``severity``, at equal variance."""
+
+    limits = (0.0, 1.0)
+
+    def __init__(self, env: gym.Env, severity: float, onset: Onset = 0, **sensors: Any) -> None:
+        inner = env
+        while not isinstance(inner, SensorNoise):
+            if not isinstance(inner, gym.Wrapper):
+                raise ValueError("There is no noise to correlate. Wrap the environment in SensorNoise first.")
+            inner = inner.env
+        super().__init__(env, severity, onset, **{"scale": inner._sensors.scale, **sensors})
+
+    def remember(self, value: float, info: dict[str, Any]) -> None:
+        self._memory = value - info["true_observation"].item(self._sensor)
+
+    def corrupt(self, value: float, info: dict[str, Any]) -> float:
+        truth = info["true_observation"].item(self._sensor)
+        noise = value - truth
+        if self._memory is not None:
+            noise = self.severity * self._memory + math.sqrt(1 - self.severity**2) * noise
+        self._memory = noise
+        return truth + noise
