@@ -34,7 +34,7 @@ def pendulum(observation: np.ndarray) -> np.ndarray:
 
 def acrobot(observation: np.ndarray) -> int:
     """Pumps energy: the torque follows the elbow's motion and opposes the shoulder's."""
-    return 2 if observation[5] - observation[4] > 0 else 0
+    return 2 if observation[5] - 2 * observation[4] > 0 else 0
 
 
 def mountain_car(observation: np.ndarray) -> int:
@@ -50,7 +50,7 @@ def _descent(observation: np.ndarray) -> tuple[float, float]:
     # Tilt to close in on the pad, and sink more slowly when low or far from it.
     tilt = _limit(1.2 * (vx + _limit(0.8 * x, 0.5)), 0.45)
     sink = 0.12 + 0.55 * min(max(height, 0.0), 1.0) - 0.9 * min(abs(x), 0.5)
-    return 0.55 - 6 * (vy + sink), 7 * (tilt - angle) - 5 * spin
+    return 0.55 - 6 * (vy + sink), 7 * (tilt - angle) - 8 * spin
 
 
 def lunar_lander(observation: np.ndarray) -> int:
