@@ -22,6 +22,7 @@ MAX_BYTES = 16 * 2**30
 """The limit on a file's size, and on the total size of the arrays that it declares."""
 MAX_HEADER_BYTES = 256 * 2**20
 HEADER = "header.json"
+ZIP = b"PK\x03\x04"
 
 _KINDS = "biufSU"
 _CHECKSUM_BYTES = 8
@@ -95,14 +96,13 @@ def read_archive(
 
     The arrays are native-endian, C-contiguous and writable.
     """
-    with reading(path), open(path, "rb") as file:
-        check_size(os.fstat(file.fileno()).st_size, "The file")
-        start = file.read(4)
+    with reading(path):
+        start = first_bytes(path)
         if is_pickle(start):
             raise ValueError(f"It is a pickle, which could run code, not a safeimitate {kind} file.")
-        if start != b"PK\x03\x04":
+        if not start.startswith(ZIP):
             raise ValueError(f"It is damaged, or not a safeimitate {kind} file.")
-        with zipfile.ZipFile(file) as archive:
+        with open(path, "rb") as file, zipfile.ZipFile(file) as archive:
             contents = _contents(archive, kind, version)
             if _checksum(file) != file.read():
                 raise ValueError("It is damaged: its checksum is wrong. Restore it from a copy.")
@@ -142,15 +142,15 @@ def reading(path: str | os.PathLike[str]) -> Iterator[None]:
     """Turn whatever goes wrong while parsing ``path`` into a :class:`FileError` that names it."""
     try:
         yield
-    except (FileError, ImportError):
+    except (FileError, ImportError, Warning):
         raise
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise FileError(f"Cannot read {error.filename or path}: {error.strerror or error}.") from error
     except MemoryError as error:
         raise FileError(f"Cannot read {path}: its data do not fit in memory. Split it up.") from error
-    except ValueError as error:
-        raise FileError(f"Cannot read {path}. {error}") from error
     except Exception as error:  # on damaged bytes, the parsers raise nearly every type there is
+        if type(error) is ValueError:
+            raise FileError(f"Cannot read {path}. {error}") from error
         raise FileError(
             f"Cannot read {path}. It is damaged ({type(error).__name__}: {error}). Restore it from a copy."
         ) from error
@@ -160,6 +160,15 @@ def check_size(size: int, what: str, limit: int = MAX_BYTES) -> None:
     """Refuse a size in bytes that is past the limit."""
     if size > limit:
         raise ValueError(f"{what} takes {size:,} bytes, past the limit of {limit:,}. Use smaller files.")
+
+
+def first_bytes(path: str | os.PathLike[str]) -> bytes:
+    """The bytes that tell a file's format, once the file is known to be ordinary and within the limit."""
+    check_size(os.stat(path).st_size, "The file")
+    if not os.path.isfile(path):
+        raise ValueError("It is a folder, a pipe or a device. Give the name of a file.")
+    with open(path, "rb") as file:
+        return file.read(8)
 
 
 def is_pickle(start: bytes) -> bool:

@@ -1,9 +1,18 @@
 """Episodes: recording them, and reading them from other tools' files and objects."""
 
-from ._convert import as_episodes
+from ._convert import as_episodes, save_episodes
 from ._episode import Episode, check_finite
 from ._load import load_episodes
 from ._policy import Policy, as_policy
 from ._rollout import rollout
 
-__all__ = ["Episode", "Policy", "as_episodes", "as_policy", "check_finite", "load_episodes", "rollout"]
+__all__ = [
+    "Episode",
+    "Policy",
+    "as_episodes",
+    "as_policy",
+    "check_finite",
+    "load_episodes",
+    "rollout",
+    "save_episodes",
+]

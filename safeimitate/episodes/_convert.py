@@ -1,13 +1,15 @@
-"""Other libraries' in-memory demonstrations, as episodes."""
+"""Episodes from whatever the user has, and back to a file."""
 
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ._episode import Episode, naming
+from ._folder import check_alike
 from ._imitation import from_arrow, from_trajectory
 from ._load import load_episodes
-from ._minari import from_minari
+from ._minari import FIELDS, from_minari
+from ._saved import write_saved
 
 
 def as_episodes(data: Any) -> list[Episode]:
@@ -17,9 +19,9 @@ def as_episodes(data: Any) -> list[Episode]:
     """
     if isinstance(data, str | os.PathLike):
         return load_episodes(data)
-    if hasattr(getattr(data, "dataset", None), "with_format"):
-        # imitation's sequence over a Hugging Face dataset; its own indexing would set up jsonpickle infos.
-        return from_arrow(data.dataset.with_format("arrow")[:])
+    dataset = getattr(data, "dataset", data)  # imitation's sequence wraps a Hugging Face dataset
+    if hasattr(dataset, "with_format"):
+        return from_arrow(dataset.with_format("arrow")[:])
     source = None
     if hasattr(data, "iterate_episodes"):
         source, data = data.id, data.iterate_episodes()
@@ -33,10 +35,23 @@ def as_episodes(data: Any) -> list[Episode]:
             with naming(index):
                 episodes.append(from_trajectory(item))
         elif hasattr(item, "observations") and hasattr(item, "terminations"):
-            episodes.append(from_minari(item, source))
+            episodes.append(from_minari({name: getattr(item, name, None) for name in FIELDS}, source))
         else:
             raise ValueError(
                 "Expected Episodes, a path, imitation's trajectories or a Minari dataset, but found a "
                 f"{type(item).__name__}. Wrap each episode's arrays in Episode(observations, actions)."
             )
     return episodes
+
+
+def save_episodes(episodes: Any, path: str | os.PathLike[str]) -> None:
+    """Write episodes to one file at exactly ``path``, atomically and without pickle.
+
+    ``episodes`` is anything that :func:`as_episodes` takes. :func:`load_episodes` gives back every field,
+    with the numbers, text, arrays, lists and dicts in ``infos``.
+    """
+    episodes = as_episodes(episodes)
+    if not episodes:
+        raise ValueError("There are no episodes to save.")
+    check_alike(episodes)
+    write_saved(episodes, path)

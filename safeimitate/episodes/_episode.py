@@ -10,6 +10,24 @@ import numpy as np
 
 from ._tree import as_array, as_tree, leaves, map_leaves
 
+_DICTS = (dict, Mapping)  # dict first, since the check for a Mapping is slow
+
+
+class ColumnInfos(Sequence[dict[str, Any]]):
+    """Per-step dicts made on demand from a file's columns; a million real ones would dwarf the data."""
+
+    def __init__(self, columns: dict[str, Any], steps: int) -> None:
+        self._columns, self._steps = columns, range(steps)
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def __getitem__(self, index: Any) -> Any:
+        t = self._steps[index]
+        if isinstance(t, range):
+            return [self[i] for i in t]
+        return map_leaves(lambda column: column[t], self._columns)
+
 
 @dataclasses.dataclass(eq=False, repr=False)
 class Episode:
@@ -74,8 +92,9 @@ class Episode:
         self.failed = _flag(self.failed, "failed")
         self.halted = bool(_flag(self.halted, "halted"))
         if self.infos is not None:
-            self.infos = list(self.infos)
-            if len(self.infos) != steps or not all(isinstance(i, dict | Mapping) for i in self.infos):
+            lazy = isinstance(self.infos, ColumnInfos)
+            self.infos = self.infos if lazy else list(self.infos)
+            if len(self.infos) != steps or not (lazy or all(isinstance(i, _DICTS) for i in self.infos)):
                 raise ValueError(f"infos must be a list of {steps} dicts, one per action (none for reset).")
         if self.seed is not None:
             if not isinstance(self.seed, int | np.integer):
@@ -112,19 +131,23 @@ class Episode:
 def check_finite(episodes: Iterable[Episode], remedy: str = "Repair that episode or leave it out.") -> None:
     """Raise ValueError, naming episode, field and step, at a NaN or infinite observation or action."""
     for index, episode in enumerate(episodes):
-        for field, names in (("observations", episode.sensor_names), ("actions", episode.action_names)):
-            parts = list(leaves(getattr(episode, field), field))
-            for name, array in parts:
-                if array.dtype.kind != "f" or np.isfinite(array).all():
-                    continue
+        if problem := non_finite(episode):
+            source = f" ({episode.source})" if episode.source else ""
+            raise ValueError(f"In episode {index}{source}: {problem}. {remedy}")
+
+
+def non_finite(episode: Episode) -> str | None:
+    """Say where the episode has a NaN or an infinite value, if it has one."""
+    for field, names in (("observations", episode.sensor_names), ("actions", episode.action_names)):
+        parts = list(leaves(getattr(episode, field), field))
+        for name, array in parts:
+            if array.dtype.kind == "f" and not np.isfinite(array).all():
                 first = int(np.argmin(np.isfinite(array)))
                 step, column = divmod(first, array.size // len(array))
                 where = repr(names[column]) if names and len(parts) == 1 else f"index {column}"
                 value = "NaN" if np.isnan(array.flat[first]) else "an infinite value"
-                source = f" ({episode.source})" if episode.source else ""
-                raise ValueError(
-                    f"In episode {index}{source}, {name} has {value} at step {step}, {where}. {remedy}"
-                )
+                return f"{name} has {value} at step {step}, {where}"
+    return None
 
 
 @contextmanager

@@ -24,6 +24,17 @@ def leaves(tree: Any, name: str) -> Iterator[tuple[str, Any]]:
         yield name, tree
 
 
+def nest(paths: Mapping[str, Any]) -> Any:
+    """Nested dicts from keys such as ``"arm/angle"``; the key ``""`` stands for the whole tree."""
+    if "" in paths:
+        return paths[""]
+    branches: dict[str, dict[str, Any]] = {}
+    for path, leaf in paths.items():
+        key, _, rest = path.partition("/")
+        branches.setdefault(key, {})[rest] = leaf
+    return {key: nest(branch) for key, branch in branches.items()}
+
+
 def as_tree(data: Any, name: str) -> Any:
     """A tree of numeric arrays with time first, from such a tree or from a list of per-step trees."""
     if isinstance(data, np.ndarray) and data.dtype == object and data.ndim:

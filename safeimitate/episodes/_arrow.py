@@ -1,0 +1,109 @@
+"""Arrow and Parquet columns as numpy arrays."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._archive import check_size, first_bytes
+from ._table import TextError
+
+
+class ArrowLog:
+    """A log in an Arrow table."""
+
+    def __init__(self, table: Any) -> None:
+        self.table = table.flatten()
+        self.names: list[str] = self.table.column_names
+
+    def column(self, name: str) -> Any:
+        """A column, still in Arrow's form."""
+        return self.table[name]
+
+    def numbers(self, name: str) -> np.ndarray:
+        """A column's numbers, with one row per step."""
+        return to_numpy(self.column(name), name)
+
+    def labels(self, name: str) -> np.ndarray:
+        """A column of episode numbers or names."""
+        column = self.column(name)
+        if column.null_count:
+            raise ValueError(f"{name!r} is blank in {column.null_count} rows. Fill it in on every row.")
+        try:
+            return to_numpy(column, name)
+        except TextError:
+            return np.array(column.to_pylist(), dtype=str)
+
+
+class ParquetLog(ArrowLog):
+    """A log in a Parquet file. Columns are read on demand, since unused ones may hold images."""
+
+    def __init__(self, path: Path) -> None:
+        import pyarrow.parquet as pq
+
+        self._file = pq.ParquetFile(path, page_checksum_verification=True)
+        self._empty = self._file.schema_arrow.empty_table().flatten()
+        self.names = self._empty.column_names
+        metadata = self._file.metadata
+        groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
+        chunks = [group.column(i) for group in groups for i in range(group.num_columns)]
+        size = sum(8 * chunk.num_values for chunk in chunks)
+        check_size(max(size, 8 * metadata.num_rows), "The declared data")
+
+    def column(self, name: str) -> Any:
+        column = self._file.read([name], use_threads=False).flatten()[name]
+        if len(column) != self._file.metadata.num_rows:
+            raise ValueError(f"It is damaged: {name!r} has lost rows. Restore it from a copy.")
+        return column
+
+    def numbers(self, name: str) -> np.ndarray:
+        to_numpy(self._empty[name], name)  # refuses images by their type, before they are read
+        return super().numbers(name)
+
+
+def open_arrow(path: Path) -> Any:
+    """The table in an Arrow stream or file."""
+    import pyarrow as pa
+
+    opener = pa.ipc.open_file if first_bytes(path).startswith(b"ARROW1") else pa.ipc.open_stream
+    table = opener(pa.py_buffer(path.read_bytes())).read_all()
+    table.validate(full=True)  # Arrow trusts the offsets in a file until asked to check them
+    return table
+
+
+def to_numpy(column: Any, name: str) -> np.ndarray:
+    """A writable array from a column of numbers, or of equally long (nested) lists. Nulls become NaN."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    values = column.combine_chunks()
+    shape = [len(values)]
+    while True:
+        if isinstance(values, pa.ExtensionArray):
+            values = values.storage
+        if isinstance(values, pa.DictionaryArray):
+            values = values.dictionary_decode()
+        if not isinstance(values, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
+            break
+        lengths = pc.list_value_length(values).fill_null(0).to_numpy()
+        width = int(lengths.max(initial=0))
+        if len(shape) == 1 and values.null_count and width:  # a missing action, as on a final row
+            present = values.is_valid().to_numpy(zero_copy_only=False)
+            known = to_numpy(pa.chunked_array([values.drop_null()]), name)
+            check_size(len(values) * known[0].size * 8, f"The column {name!r}")
+            array = np.full((len(values), *known.shape[1:]), np.nan, np.result_type(known, np.float32))
+            array[present] = known
+            return array
+        if (lengths != width).any():
+            raise ValueError(
+                f"{name!r} must have the same shape at every step, but entry {np.argmax(lengths != width)} "
+                f"has {lengths[lengths != width][0]} values where others have {width}."
+            )
+        shape.append(width)
+        values = values.flatten()
+    kind = values.type
+    if pa.types.is_decimal(kind) or (pa.types.is_boolean(kind) and values.null_count):
+        values = values.cast(pa.float64())
+    elif not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)):
+        raise TextError(f"{name!r} must hold numbers, got {kind}.")
+    return values.to_numpy(zero_copy_only=False, writable=True).reshape(shape)

@@ -1,0 +1,140 @@
+"""Finding where episodes end in a flat run of steps."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from ._options import Options
+from ._tree import leaves
+
+_FLAGS = ("terminated", "truncated", "done")
+
+
+def as_flags(values: np.ndarray, name: str) -> np.ndarray:
+    """Booleans from flags that may be floats or have shape (N, 1). A blank is False."""
+    if not (np.isin(values, (0, 1)) | (values != values)).all():
+        raise ValueError(f"{name} must hold only 0 and 1, or False and True.")
+    return values == 1
+
+
+def arrange(fields: dict[str, Any], options: Options) -> tuple[Any, np.ndarray, list[Any]]:
+    """Find the episodes.
+
+    Returns:
+        The order that puts the rows episode by episode, where each episode stops in that order, and the
+        episodes' names.
+    """
+    rows = len(fields["actions"])
+    if "episode" in fields and options.episode_column is not False:
+        names, first, group = np.unique(fields["episode"], return_index=True, return_inverse=True)
+        if names.dtype.kind == "f" and np.isnan(names).any():
+            raise ValueError(f"Row {first[-1]} has no episode number. Fill it in on every row.")
+        by_appearance = np.argsort(first)
+        group, labels = np.argsort(by_appearance)[group], names[by_appearance].tolist()
+        labels = [
+            int(label) if isinstance(label, float) and label.is_integer() else label for label in labels
+        ]
+    else:
+        ends = np.zeros(rows, bool) if options.episode_column is False else _marked_ends(fields, options)
+        group = np.r_[0, np.cumsum(ends[:-1])]
+        labels = list(range(group[-1] + 1))
+    return _order(fields, group, labels), np.cumsum(np.bincount(group)), labels
+
+
+def jumps(fields: dict[str, Any]) -> np.ndarray:
+    """For each row but the last, whether its next observation differs from the following row's."""
+    jumped = np.zeros(len(fields["actions"]) - 1, bool)
+    pairs = zip(leaves(fields["observations"], ""), leaves(fields["next_observations"], ""), strict=True)
+    for (_, now), (_, following) in pairs:
+        suspects = np.flatnonzero((following[:-1] != now[1:]).any(axis=tuple(range(1, now.ndim))))
+        close = np.isclose(following[suspects], now[suspects + 1], rtol=1e-4, atol=1e-6, equal_nan=True)
+        jumped[suspects] |= ~close.all(axis=tuple(range(1, now.ndim)))
+    return jumped
+
+
+def warn_if_out_of_step(observations: Any, stops: np.ndarray) -> None:
+    """Warn if the state keeps jumping one row away from the marked boundaries, and not at them."""
+    lengths = np.diff(stops, prepend=0)
+    cuts = stops[:-1][(lengths[:-1] > 3) & (lengths[1:] > 3)][:200]
+    if len(cuts) < 3:
+        return
+    near = cuts[:, None] + np.arange(-3, 3)
+    window = np.concatenate([a[near].reshape(*near.shape, -1) for _, a in leaves(observations, "")], axis=2)
+    with np.errstate(all="ignore"):
+        moves = np.median(np.abs(np.diff(window.astype(float), axis=1)).sum(axis=2), axis=0)
+    for offset, side in ((1, "late"), (3, "early")):
+        if moves[offset] > 4 * np.delete(moves, offset).max() > 0:
+            warnings.warn(
+                f"The episode boundaries seem to be marked one row {side}: the observations jump there, and "
+                "not at the boundaries. Check the recorder's time-out flags.",
+                stacklevel=2,
+            )
+
+
+def _marked_ends(fields: dict[str, Any], options: Options) -> np.ndarray:
+    rows = len(fields["actions"])
+    ends = np.zeros(rows, bool)
+    if "lasts" in fields:  # where these exist, the terminal flags miss the time-outs or repeat
+        ends = fields["lasts"]
+    elif "firsts" in fields:
+        ends = np.roll(fields["firsts"], -1)
+    elif "ends" in fields or "lengths" in fields:
+        stops = fields["ends"] if "ends" in fields else np.cumsum(fields["lengths"])
+        if not len(stops) or stops[-1] != rows or (np.diff(stops.astype(int), prepend=0) < 1).any():
+            raise ValueError(f"The episode ends or lengths do not add up to the {rows} actions.")
+        ends[stops.astype(int) - 1] = True
+    else:
+        for role in _FLAGS:
+            ends |= fields.get(role, False)
+        if "step" in fields:
+            restarts = np.flatnonzero(fields["step"][1:] == fields["step"][0])
+            ends[restarts] = True
+        if "next_observations" in fields and "truncated" not in fields:
+            jumped = jumps(fields)  # time-outs were not recorded, but show as jumps
+            if jumped.sum() <= len(jumped) / 2:
+                ends[:-1] |= jumped
+    one_more = all(len(array) == rows + 1 for _, array in leaves(fields["observations"], ""))
+    if not (ends.any() or one_more or options.in_folder):
+        raise ValueError(
+            "No episode boundaries found. Name the column that tells episodes apart with episode_column, or "
+            "add terminals and timeouts. If the file is one episode, pass episode_column=False."
+        )
+    return ends
+
+
+def _order(fields: dict[str, Any], group: np.ndarray, labels: list[Any]) -> Any:
+    scattered = bool((np.diff(group) < 0).any())
+    role = "step" if "step" in fields else "time"
+    if role not in fields:
+        if scattered:
+            row = int(np.argmax(np.diff(group) < 0)) + 1
+            raise ValueError(
+                f"The rows of episode {labels[group[row]]!r} resume at row {row}, after another episode. "
+                "Give each episode its own number, or name the column that orders its rows with step_column."
+            )
+        return slice(None)
+    clock = fields[role].astype(np.int64) if fields[role].dtype.kind in "bu" else fields[role]
+    order: Any = np.argsort(group, kind="stable") if scattered else slice(None)
+    inside = np.diff(group[order]) == 0
+    if role == "step" and (np.diff(clock[order])[inside] < 0).any():
+        order = np.lexsort((clock, group))
+    ticks = np.diff(clock[order])
+    # A coarse clock may repeat itself, and may be blank; a step number may not.
+    wrong = inside & (~(ticks > 0) if role == "step" or scattered else ticks < 0)
+    if wrong.any():
+        row = int(np.argmax(wrong))
+        raise ValueError(
+            f"In episode {labels[group[order][row]]!r}, {role} {clock[order][row]} is followed by "
+            f"{clock[order][row + 1]}. Remove repeated rows, give each episode its own number, or name the "
+            "column to sort by with step_column."
+        )
+    gaps = inside & (ticks > 1)
+    if role == "step" and gaps.any() and (ticks[inside] == 1).any():
+        row = int(np.argmax(gaps))
+        warnings.warn(
+            f"Steps are missing in {gaps.sum()} places, first in episode {labels[group[order][row]]!r} after "
+            f"step {clock[order][row]}. The state jumps there, which looks like a fault.",
+            stacklevel=2,
+        )
+    return order

@@ -1,0 +1,65 @@
+"""Folders of logs: which files count, and making their episodes agree."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from ._episode import Episode
+from ._imitation import is_imitation_folder
+from ._lerobot import is_lerobot
+from ._minari import minari_folder
+from ._options import listed, natural
+from ._tree import leaves
+
+
+def entries(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """The files, and imitation's folders, at any depth and in natural order. Hidden ones are skipped."""
+    above = (*above, folder.resolve())
+    for path in sorted(folder.iterdir(), key=lambda path: natural(path.name)):
+        if path.name.startswith((".", "~$", "__MACOSX")):
+            continue
+        if path.is_file() or is_imitation_folder(path):
+            yield path
+        elif is_lerobot(path) or minari_folder(path):
+            raise ValueError(f"It holds a whole dataset, {path}. Give the path of one dataset.")
+        elif path.is_dir() and path.resolve() not in above:
+            yield from entries(path, above)
+
+
+def aligned(episodes: list[Episode]) -> list[Episode]:
+    """Give all files' columns the first one's order, and read whole numbers as floats if others are."""
+    for field, label in (("observations", "sensor_names"), ("actions", "action_names")):
+        named = [episode for episode in episodes if getattr(episode, label)]
+        if not named or not all(isinstance(getattr(episode, field), np.ndarray) for episode in named):
+            continue
+        names = getattr(named[0], label)
+        floats = any(getattr(episode, field).dtype.kind == "f" for episode in named)
+        for episode in named:
+            own = getattr(episode, label)
+            if sorted(own) != sorted(names):
+                raise ValueError(
+                    f"{episode.source} and {named[0].source} differ in the columns of their {field}: "
+                    f"{listed(sorted(set(own) ^ set(names)))}. Name the columns to use."
+                )
+            for name in (field, "proposed_actions") if field == "actions" else (field,):
+                array = getattr(episode, name)
+                if array is not None and floats and array.dtype.kind != "f":
+                    array = array.astype(float).reshape(len(array), -1)
+                if array is not None and own != names:
+                    array = array[:, [own.index(column) for column in names]]
+                setattr(episode, name, array)
+            setattr(episode, label, names)
+    return episodes
+
+
+def check_alike(episodes: list[Episode]) -> None:
+    """Refuse episodes whose steps differ in shape."""
+    for field in ("observations", "actions"):
+        shapes = [{name: a.shape[1:] for name, a in leaves(getattr(e, field), field)} for e in episodes]
+        for index, shape in enumerate(shapes):
+            if shape != shapes[0]:
+                raise ValueError(
+                    f"In episode {index} ({episodes[index].source}), a step has the shape {shape}, but in "
+                    f"episode 0 it has {shapes[0]}. Load the recordings of one task at a time."
+                )

@@ -1,0 +1,167 @@
+"""What the user has said about a file, and what the usual names in files mean."""
+
+import dataclasses
+import fnmatch
+import re
+from collections.abc import Sequence
+from typing import Any, Literal
+
+KEEP_NAN = "Repair the recording, or pass allow_nan=True to score it as it is."
+
+# The first name present wins.
+_ALIASES = {
+    "episode": "episode_index episode_id episode episodes episode_ids episode_idx episode_number episode_num "
+    "episode_no ep ep_id eps_id trajectory_id traj_id trajectory traj demo_id demo trial_id trial run_id run",
+    "step": "frame_index step timestep time_step step_index step_id frame",
+    "time": "timestamp time t time_s time_ms",
+    "rewards": "rewards reward rews rew next_reward",
+    "terminated": "terminals terminated terminations terminal is_terminal",
+    "truncated": "timeouts truncated truncations timeout",
+    "done": "dones done next_done",
+    "lasts": "episode_terminals is_last",
+    "firsts": "episode_starts episode_start is_first",
+    "ends": "episode_ends",
+    "lengths": "episode_lengths traj_lengths lengths",
+    "failed": "failed",
+}
+_FAMILIES = {
+    "observations": r"(obs|observations?)(_.*|\d+)?|states?(_?\d+)?",
+    "actions": r"(acts?|actions?)(_.*|\d+)?",
+    "proposed_actions": r"proposed_(acts?|actions?)(_.*|\d+)?",
+    "next_observations": r"next_(obs|observations?|states?)(_.*|\d+)?",
+}
+_ABOUT_A_FAMILY = r".*_(next|prev|prob|probs|logp|mask|space|names|mean|std|dist_inputs|is_pad)(_?\d+)?"
+_BOOKKEEPING = (
+    r"|unnamed_\d+|index|index_level_\d+|level_0|id|row|task_index|seed|date|datetime|(next|prev)_.*"
+)
+_BOOKKEEPING += r"|(is_)?success|(episode_)?returns?|infos?(_.*)?"
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The reading options of :func:`load_episodes`."""
+
+    episode_column: str | Literal[False] | None = None
+    observation_columns: str | Sequence[str] | None = None
+    action_columns: str | Sequence[str] | None = None
+    reward_column: str | None = None
+    step_column: str | None = None
+    allow_nan: bool = False
+    decimal: str | None = None
+    encoding: str = "utf-8-sig"
+    in_folder: bool = False
+
+
+@dataclasses.dataclass
+class Roles:
+    """Which of a file's columns or arrays hold what.
+
+    Attributes:
+        single: The name for each role that takes one column, such as ``"rewards"``.
+        families: The names for each role that takes several, such as ``"actions"``.
+        rest: The names left over.
+    """
+
+    single: dict[str, str]
+    families: dict[str, list[str]]
+    rest: list[str]
+
+    @property
+    def possible_sensors(self) -> list[str]:
+        """The names left over that are not known bookkeeping."""
+        return [name for name in self.rest if not re.fullmatch(_BOOKKEEPING, plain(name))]
+
+
+def assign_roles(names: Sequence[str], options: Options) -> Roles:
+    """Give each name its role: first as the user said, then by the usual names."""
+    single, families = {}, {}
+    for role, option in (
+        ("episode", "episode_column"),
+        ("step", "step_column"),
+        ("rewards", "reward_column"),
+    ):
+        if wanted := getattr(options, option):
+            matches = select(names, wanted, option)
+            if len(matches) > 1:
+                raise ValueError(f"{option} must name one column, but matches {listed(matches)}.")
+            single[role] = matches[0]
+    for role, option in (("actions", "action_columns"), ("observations", "observation_columns")):
+        if wanted := getattr(options, option):
+            families[role] = select(names, wanted, option)
+    taken = {*single.values(), *(name for family in families.values() for name in family)}
+    free = {name: plain(name) for name in names if name not in taken}
+    by_spelling = {spelling: name for name, spelling in reversed(free.items())}
+    for role, aliases in _ALIASES.items():
+        found = [by_spelling[alias] for alias in aliases.split() if alias in by_spelling]
+        if found and role not in single:
+            single[role] = found[0]
+            for name in found:
+                del free[name]
+    for role in _FAMILIES:
+        if role not in families:
+            families[role] = _family(free, role)
+    taken = {name for family in families.values() for name in family}
+    if not families["actions"]:
+        raise ValueError(f"No actions found among {listed(names)}. Name them with action_columns.")
+    return Roles(single, families, [name for name in free if name not in taken])
+
+
+def names_actions(names: Sequence[str], options: Options) -> bool:
+    """Whether these could be a log's column names."""
+    if options.action_columns:
+        return any(_matches(names, pattern) for pattern in _patterns(options.action_columns))
+    return bool(_family({name: plain(name) for name in names}, "actions"))
+
+
+def select(names: Sequence[str], wanted: str | Sequence[str], option: str) -> list[str]:
+    """The names that match the user's names or patterns, in the user's order."""
+    chosen = []
+    for pattern in _patterns(wanted):
+        matches = _matches(names, pattern)
+        if not matches:
+            raise ValueError(f"{option} names {pattern!r}, but the file has only {listed(names)}.")
+        chosen += matches
+    return list(dict.fromkeys(chosen))
+
+
+def plain(name: str) -> str:
+    """A name without its capitals and punctuation: ``"Episode ID"`` gives ``"episode_id"``."""
+    return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).casefold()).strip("_")
+
+
+def natural(name: object) -> list[Any]:
+    """A sort key that puts ``demo_2`` before ``demo_10``."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", str(name)))]
+
+
+def listed(names: Sequence[str]) -> str:
+    """Names for a message, cut short if there are many."""
+    shown = ", ".join(repr(name[:40]) for name in names[:20]) or "nothing"
+    return shown if len(names) <= 20 else f"{shown} and {len(names) - 20} more"
+
+
+def _patterns(wanted: str | Sequence[str]) -> Sequence[str]:
+    return [wanted] if isinstance(wanted, str) else [str(pattern) for pattern in wanted]
+
+
+def _matches(names: Sequence[str], pattern: str) -> list[str]:
+    if pattern in names:
+        return [pattern]
+    wanted = pattern.strip().casefold()
+    return [n for n in names if n.casefold() == wanted or fnmatch.fnmatchcase(n.casefold(), wanted)]
+
+
+def _family(spellings: dict[str, str], role: str) -> list[str]:
+    members = {
+        name: spelling
+        for name, spelling in spellings.items()
+        if re.fullmatch(_FAMILIES[role], spelling) and not re.fullmatch(_ABOUT_A_FAMILY, spelling)
+    }
+    if any(not spelling.startswith("state") for spelling in members.values()):
+        # Beside observations, "states" are the simulator's.
+        members = {name: spelling for name, spelling in members.items() if not spelling.startswith("state")}
+    whole = [name for name, spelling in members.items() if re.fullmatch("(next_|proposed_)?[a-z]+", spelling)]
+    if whole:
+        return whole[:1]
+    numbered = len({spelling.rstrip("0123456789") for spelling in members.values()}) == 1
+    return sorted(members, key=lambda name: natural(members[name])) if numbered else list(members)

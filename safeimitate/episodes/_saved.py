@@ -1,0 +1,121 @@
+"""The project's own file of episodes.
+
+Episodes are stored by column: like values from all episodes and steps share one array, so that a million
+infos cost a few arrays, and the header only describes how to put them back together.
+"""
+
+import dataclasses
+import itertools
+import os
+import warnings
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from .._archive import read_archive, write_archive
+from ._episode import ColumnInfos, Episode
+
+_KIND, _VERSION = "episodes", 1
+_FIELDS = [field.name for field in dataclasses.fields(Episode)]
+
+
+def write_saved(episodes: list[Episode], path: str | os.PathLike[str]) -> None:
+    """Write every field of every episode."""
+    arrays: dict[str, np.ndarray] = {}
+    layout = _encode([{name: getattr(episode, name) for name in _FIELDS} for episode in episodes], arrays)
+    write_archive(path, _KIND, _VERSION, layout, arrays)
+
+
+def read_saved(path: str | os.PathLike[str]) -> list[Episode]:
+    """Read what :func:`write_saved` wrote."""
+    layout, arrays = read_archive(path, _KIND, _VERSION)
+    return [Episode(**fields) for fields in _decode(layout, arrays)]
+
+
+def _signature(value: Any) -> tuple[Hashable, ...]:
+    """Values with the same signature can share a column."""
+    kind = type(value)
+    if kind is float or kind is bool or (kind is int and -(2**63) <= value < 2**63):
+        return ("number", kind)
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
+        return ("array", value.dtype, value.shape[1:]) if value.ndim else ("scalar", value.dtype)
+    if value is None or isinstance(value, str | int):
+        return ("text",)
+    if isinstance(value, Mapping):
+        return ("dict", *value)
+    if isinstance(value, tuple):
+        return ("tuple",)
+    if isinstance(value, list | ColumnInfos) or (isinstance(value, np.ndarray) and value.ndim):
+        return ("list",)
+    return ("object", kind.__name__)
+
+
+def _encode(values: list[Any], arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    def store(array: Any, dtype: Any = None) -> str:
+        name = str(len(arrays))
+        arrays[name] = np.asarray(array, dtype)
+        return name
+
+    numbers: dict[tuple[Hashable, ...], int] = {}
+    tags = [numbers.setdefault(_signature(value), len(numbers)) for value in values]
+    members: list[list[Any]] = [[] for _ in numbers]
+    for tag, value in zip(tags, values, strict=True):
+        members[tag].append(value)
+    groups = []
+    for (kind, *details), group in zip(numbers, members, strict=True):
+        entry: dict[str, Any] = {"kind": kind}
+        if kind in ("array", "list", "tuple"):
+            entry["lengths"] = store([len(value) for value in group])
+        if kind in ("number", "scalar", "array"):
+            entry["data"] = store(np.concatenate(group) if kind == "array" else group)
+        elif kind in ("list", "tuple"):
+            entry["data"] = _encode(list(itertools.chain.from_iterable(group)), arrays)
+        elif kind == "dict":
+            entry["keys"] = [key if isinstance(key, int | np.integer) else str(key) for key in details]
+            entry["data"] = [_encode([value[key] for value in group], arrays) for key in details]
+        elif kind == "text":
+            codes: dict[Any, int] = {}
+            entry["data"] = store([codes.setdefault(value, len(codes)) for value in group], np.uint32)
+            entry["texts"] = list(codes)
+        else:
+            warnings.warn(
+                f"A {details[0]} in infos is saved as None: only numbers and text are kept.", stacklevel=2
+            )
+        groups.append(entry)
+    return {"tags": store(tags, np.min_scalar_type(len(groups))), "groups": groups}
+
+
+def _decode(layout: dict[str, Any], arrays: dict[str, np.ndarray]) -> list[Any]:
+    # Arrays are popped, so that a damaged layout cannot expand one many times over.
+    tags = arrays.pop(layout["tags"])
+    counts = np.bincount(tags[tags < len(layout["groups"])], minlength=len(layout["groups"])).tolist()
+    groups = [_decode_group(entry, n, arrays) for entry, n in zip(layout["groups"], counts, strict=True)]
+    if list(map(len, groups)) != counts or sum(counts) != len(tags):
+        raise ValueError("It is damaged: its columns differ in length. Restore it from a copy.")
+    if len(groups) == 1:
+        return groups[0]
+    queues = [iter(group) for group in groups]
+    return [next(queues[tag]) for tag in tags.tolist()]
+
+
+def _decode_group(entry: dict[str, Any], count: int, arrays: dict[str, np.ndarray]) -> list[Any]:
+    kind = entry["kind"]
+    if kind == "object":
+        return [None] * count
+    if kind == "dict":
+        columns = [_decode(column, arrays) for column in entry["data"]]
+        rows = zip(*columns, strict=True) if columns else [()] * count
+        return [dict(zip(entry["keys"], row, strict=True)) for row in rows]
+    data: Any = _decode(entry["data"], arrays) if kind in ("list", "tuple") else arrays.pop(entry["data"])
+    if kind in ("number", "scalar", "text"):
+        if data.shape != (count,):
+            raise ValueError("It is damaged: a column has the wrong shape. Restore it from a copy.")
+        if kind == "text":
+            return [entry["texts"][code] for code in data.tolist()]
+        return data.tolist() if kind == "number" else list(data)
+    lengths = arrays.pop(entry["lengths"])
+    if lengths.sum() != len(data) or (lengths < 0).any():
+        raise ValueError("It is damaged: its lengths do not add up. Restore it from a copy.")
+    parts = [data[start:stop] for start, stop in itertools.pairwise([0, *np.cumsum(lengths).tolist()])]
+    return list(map(tuple, parts)) if kind == "tuple" else parts

@@ -1,0 +1,118 @@
+"""Cutting a flat run of steps into episodes: the common end of the array and table readers."""
+
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from ._boundaries import arrange, as_flags, jumps, warn_if_out_of_step
+from ._episode import ColumnInfos, Episode, naming, non_finite
+from ._options import KEEP_NAN, Options
+from ._tree import leaves, map_leaves
+
+_FLAGS = ("terminated", "truncated", "done", "lasts", "firsts", "failed")
+_PER_EPISODE = ("ends", "lengths")
+
+
+def split(fields: dict[str, Any], options: Options, **names: Any) -> list[Episode]:
+    """Episodes from arrays with one row per step, keyed by role. ``names`` go to each episode."""
+    fields = _checked(fields)
+    rows = len(fields["actions"])
+    outcomes = fields.pop("outcomes", None)
+    order, stops, labels = arrange(fields, options)
+    observed = {len(array) for _, array in leaves(fields["observations"], "")}
+    extra = observed == {rows + len(stops)} and isinstance(order, slice) and "next_observations" not in fields
+    if observed != {rows} and not extra:
+        raise ValueError(
+            f"observations has {' or '.join(map(str, sorted(observed)))} rows, but {rows} actions in "
+            f"{len(stops)} episodes need {rows}, or {rows + len(stops)} with each final observation."
+        )
+    if outcomes is not None and len(outcomes) != len(stops):
+        raise ValueError(f"failed has {len(outcomes)} flags, but needs one per episode or one per step.")
+    fields = map_leaves(itemgetter(order), {k: v for k, v in fields.items() if k not in _PER_EPISODE})
+    finals = _final_observations(fields, stops, labels)
+    if not extra and "next_observations" not in fields:
+        warn_if_out_of_step(fields["observations"], stops)
+    padded = not extra and _ends_without_action(fields["actions"], stops)
+    episodes = []
+    for index, (start, stop) in enumerate(zip([0, *stops[:-1].tolist()], stops.tolist(), strict=True)):
+        seen = slice(start + index, stop + index + 1) if extra else slice(start, stop)
+        observations = map_leaves(itemgetter(seen), fields["observations"])
+        if finals is not None and not padded:
+            observations = append_row(observations, map_leaves(itemgetter(index), finals))
+        acted = slice(start, stop - padded)
+        known = {role: fields[role][acted] for role in ("rewards", "proposed_actions") if role in fields}
+        for role in ("terminated", "truncated"):
+            if role in fields:
+                known[role] = fields[role][stop - 1 - padded : stop].any()
+        if "failed" in fields or outcomes is not None:
+            known["failed"] = fields["failed"][start:stop].any() if outcomes is None else outcomes[index]
+        if fields.get("infos"):
+            known["infos"] = ColumnInfos(map_leaves(itemgetter(acted), fields["infos"]), acted.stop - start)
+        with naming(repr(labels[index])):
+            episodes.append(Episode(observations, fields["actions"][acted], **known, **names))
+            if not options.allow_nan and (problem := non_finite(episodes[-1])):
+                raise ValueError(f"{problem}. {KEEP_NAN}")
+    return episodes
+
+
+def append_row(tree: Any, row: Any) -> Any:
+    """Observations with one more step."""
+    if isinstance(tree, dict):
+        return {key: append_row(branch, row[key]) for key, branch in tree.items()}
+    return np.concatenate([tree, row[None]])
+
+
+def _checked(fields: dict[str, Any]) -> dict[str, Any]:
+    """The fields with flags as booleans and discrete actions without their spare axis."""
+    fields = dict(fields)
+    rows = len(fields["actions"])
+    if not rows:
+        raise ValueError("It holds no steps.")
+    for role, values in list(fields.items()):
+        if role in ("actions", "proposed_actions"):
+            if values.shape[1:] == (1,) and fields["actions"].dtype.kind != "f":
+                fields[role] = values[:, 0]
+        elif role not in ("observations", "next_observations", "infos"):
+            if values.size != len(values):
+                raise ValueError(f"{role} needs one number per step, got shape {values.shape}.")
+            fields[role] = as_flags(values.ravel(), role) if role in _FLAGS else values.ravel()
+        if role == "failed" and len(values) != rows:
+            fields["outcomes"] = fields.pop("failed")
+        elif role not in ("observations", *_PER_EPISODE):
+            for name, array in leaves(values, role):
+                if len(array) != rows:
+                    raise ValueError(f"{name} has {len(array)} rows, but actions has {rows}.")
+    if "next_observations" in fields:
+        now, following = (
+            map_leaves(np.shape, fields[role]) for role in ("observations", "next_observations")
+        )
+        if now != following:
+            raise ValueError(f"next_observations has shape {following}, but observations has {now}.")
+    return fields
+
+
+def _final_observations(fields: dict[str, Any], stops: np.ndarray, labels: list[Any]) -> Any:
+    if "next_observations" not in fields:
+        return None
+    jumped = jumps(fields)
+    at_boundaries = jumped[stops[:-1] - 1]
+    jumped[stops[:-1] - 1] = False
+    if jumped.any():
+        row = int(np.argmax(jumped))
+        index = int(np.searchsorted(stops, row, side="right"))
+        raise ValueError(
+            f"In episode {labels[index]!r}: next_observations at step {row - np.r_[0, stops][index]} is not "
+            "the following step's observation. The time-out flags are out of step, or the rows are shuffled."
+        )
+    if len(at_boundaries) and not at_boundaries.any():
+        return None  # the recorder stored the next episode's first observation
+    return map_leaves(itemgetter(stops - 1), fields["next_observations"])
+
+
+def _ends_without_action(actions: np.ndarray, stops: np.ndarray) -> bool:
+    """Whether each episode's last row, and no other, has no action: it holds the final observation."""
+    if actions.dtype.kind != "f" or not np.isnan(actions[stops - 1]).all():
+        return False
+    blank = np.isnan(actions).reshape(len(actions), -1).all(axis=1)
+    return bool(blank.sum() == len(stops) and np.diff(stops, prepend=0).min() > 1)
