@@ -33,6 +33,10 @@ class FileError(ValueError):
     """A file cannot be read; the message names it."""
 
 
+class InputError(ValueError):
+    """A base for errors that :func:`reading` passes on, rather than reporting them as damage."""
+
+
 @contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """Give a binary file that replaces ``path`` once the block has ended and its bytes are on disk.
@@ -149,7 +153,7 @@ def reading(path: str | os.PathLike[str]) -> Iterator[None]:
     except MemoryError as error:
         raise FileError(f"Cannot read {path}: its data do not fit in memory. Split it up.") from error
     except Exception as error:  # on damaged bytes, the parsers raise nearly every type there is
-        if type(error) is ValueError:
+        if type(error) is ValueError or isinstance(error, InputError):
             raise FileError(f"Cannot read {path}. {error}") from error
         raise FileError(
             f"Cannot read {path}. It is damaged ({type(error).__name__}: {error}). Restore it from a copy."

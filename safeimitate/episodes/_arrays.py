@@ -38,6 +38,8 @@ def from_arrays(names: list[str], read: Reader, options: Options) -> list[Episod
         parts = {name: arrays[name] for name in family}
         if parts:
             fields[role] = _as_observations(parts) if role.endswith("observations") else _joined(parts)
+    if not options.step_column and np.ndim(fields.get("step")) > 1:
+        del fields["step"]  # an array named "frame" may hold pictures
     if options.episode_column is not False and _is_stacked(fields):
         return _unstack(fields)
     rows = len(fields["actions"])

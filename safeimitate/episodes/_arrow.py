@@ -105,5 +105,5 @@ def to_numpy(column: Any, name: str) -> np.ndarray:
     if pa.types.is_decimal(kind) or (pa.types.is_boolean(kind) and values.null_count):
         values = values.cast(pa.float64())
     elif not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)):
-        raise TextError(f"{name!r} must hold numbers, got {kind}.")
+        raise TextError(f"{name!r} must hold numbers, got {kind}. Name the columns to use.")
     return values.to_numpy(zero_copy_only=False, writable=True).reshape(shape)

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ._table import TextError
+from ._table import BlankError, TextError
 
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
 _MISSING = pa.array(["", "na", "n/a", "null", "none", "#n/a", "#div/0!", "#num!", "#value!", "<na>"])
@@ -56,8 +56,13 @@ def to_numbers(cells: Any, name: str, lines: np.ndarray, decimal: str | None) ->
         text = pc.if_else(pc.equal(text, word), value, text)
     valid, missing = pc.match_substring_regex(text, _NUMBER), pc.is_in(text, _MISSING)
     wrong = pc.invert(pc.or_(valid, missing))
+    if pc.all(missing).as_py():
+        raise BlankError(f"{name!r} is blank in every row. Fill it in, or name the columns to use.")
     if not pc.any(valid).as_py():
-        raise TextError(f"{name!r} must hold numbers, but line {lines[0]} has {cells[0].as_py()[:40]!r}.")
+        raise TextError(
+            f"{name!r} must hold numbers, but line {lines[0]} has {cells[0].as_py()[:40]!r}. Convert it, or "
+            "name the columns to use."
+        )
     _refuse(wrong, cells, name, lines, f"which is not a number with the decimal mark {mark!r}. Correct it")
     text = pc.if_else(missing, "nan", pc.utf8_ltrim(text, "+"))
     whole = pc.all(pc.match_substring_regex(text, r"^-?\d{1,18}$")).as_py()

@@ -64,7 +64,7 @@ class CsvLog:
             whole = pc.replace_substring_regex(labels, r"^\+|[.,]0?$", "")
             if pc.all(pc.match_substring_regex(whole, r"^-?\d+$")).as_py():
                 return whole.cast(pa.int64()).to_numpy()[codes]
-        return np.array(labels.to_pylist(), dtype=str)[codes]
+        return np.array([" ".join(label.split()) for label in labels.to_pylist()])[codes]
 
 
 def has_header(path: Path, options: Options) -> bool:
@@ -126,7 +126,10 @@ def _parse(body: bytes, delimiter: str, header: list[str], header_line: int) -> 
             pa.py_buffer(body or b"\n"),
             pyarrow.csv.ReadOptions(use_threads=False, column_names=keys, block_size=2**24),
             pyarrow.csv.ParseOptions(
-                delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=on_odd_row
+                delimiter=delimiter,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=on_odd_row,
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.large_string()), check_utf8=False),
         )

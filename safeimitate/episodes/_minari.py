@@ -32,7 +32,7 @@ def read_minari(folder: Path) -> list[Episode]:
         )
     if metadata["data_format"] == "hdf5":
         with optional("h5py").File(folder / "main_data.hdf5", "r") as file:
-            check_datasets(file[name] for name in dataset_names(file) if "/infos/" not in name)
+            check_datasets(file[name] for name in dataset_names(file))
     storage = optional("minari.dataset.minari_storage").MinariStorage.read(folder)
     stored = storage.get_episodes(range(metadata["total_episodes"]))
     return [from_minari(data, metadata.get("dataset_id")) for data in stored]

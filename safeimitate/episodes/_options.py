@@ -60,11 +60,13 @@ class Roles:
         single: The name for each role that takes one column, such as ``"rewards"``.
         families: The names for each role that takes several, such as ``"actions"``.
         rest: The names left over.
+        episode_keys: The names that together tell episodes apart, such as ``run`` and ``episode``.
     """
 
     single: dict[str, str]
     families: dict[str, list[str]]
     rest: list[str]
+    episode_keys: list[str]
 
     @property
     def possible_sensors(self) -> list[str]:
@@ -91,10 +93,12 @@ def assign_roles(names: Sequence[str], options: Options) -> Roles:
     taken = {*single.values(), *(name for family in families.values() for name in family)}
     free = {name: plain(name) for name in names if name not in taken}
     by_spelling = {spelling: name for name, spelling in reversed(free.items())}
+    episode_keys = [single["episode"]] if "episode" in single else []
     for role, aliases in _ALIASES.items():
         found = [by_spelling[alias] for alias in aliases.split() if alias in by_spelling]
         if found and role not in single:
             single[role] = found[0]
+            episode_keys += found if role == "episode" else []
             for name in found:
                 del free[name]
     for role in _FAMILIES:
@@ -103,7 +107,7 @@ def assign_roles(names: Sequence[str], options: Options) -> Roles:
     taken = {name for family in families.values() for name in family}
     if not families["actions"]:
         raise ValueError(f"No actions found among {listed(names)}. Name them with action_columns.")
-    return Roles(single, families, [name for name in free if name not in taken])
+    return Roles(single, families, [name for name in free if name not in taken], episode_keys)
 
 
 def names_actions(names: Sequence[str], options: Options) -> bool:

@@ -34,6 +34,9 @@ def split(fields: dict[str, Any], options: Options, **names: Any) -> list[Episod
     if not extra and "next_observations" not in fields:
         warn_if_out_of_step(fields["observations"], stops)
     padded = not extra and _ends_without_action(fields["actions"], stops)
+    if padded and fields["actions"].shape[1:] == (1,) and _whole(np.delete(fields["actions"], stops - 1)):
+        for role in fields.keys() & {"actions", "proposed_actions"}:  # only the blanks made them floats
+            fields[role] = np.nan_to_num(fields[role][:, 0]).astype(np.int64)
     episodes = []
     for index, (start, stop) in enumerate(zip([0, *stops[:-1].tolist()], stops.tolist(), strict=True)):
         seen = slice(start + index, stop + index + 1) if extra else slice(start, stop)
@@ -108,6 +111,10 @@ def _final_observations(fields: dict[str, Any], stops: np.ndarray, labels: list[
     if len(at_boundaries) and not at_boundaries.any():
         return None  # the recorder stored the next episode's first observation
     return map_leaves(itemgetter(stops - 1), fields["next_observations"])
+
+
+def _whole(values: np.ndarray) -> bool:
+    return bool((np.abs(values) < 2**53).all() and (values == values.round()).all())
 
 
 def _ends_without_action(actions: np.ndarray, stops: np.ndarray) -> bool:

@@ -8,13 +8,18 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from .._archive import InputError
 from ._episode import Episode
 from ._options import Options, assign_roles, listed
 from ._split import split
 
 
-class TextError(ValueError):
+class TextError(InputError):
     """A column holds no numbers at all, as opposed to numbers with a mistake among them."""
+
+
+class BlankError(TextError):
+    """A column is blank in every row."""
 
 
 class Log(Protocol):
@@ -38,13 +43,15 @@ def from_log(log: Log, options: Options, part_names: dict[str, list[str]] | None
     fields: dict[str, Any] = {}
     for role, name in roles.single.items():
         if role == "episode":
-            fields[role] = log.labels(name)
+            if options.episode_column is not False:
+                fields[role] = _labels([log.labels(key) for key in roles.episode_keys])
         elif role == "time":
             with suppress(ValueError):  # times only serve to check the order of rows
                 fields[role] = log.numbers(name)
         elif role not in ("ends", "lengths"):
-            fields[role] = _numbers(log, name)
-    families = {role: {name: _numbers(log, name) for name in names} for role, names in roles.families.items()}
+            with suppress(BlankError):
+                fields[role] = log.numbers(name)
+    families = {role: {name: log.numbers(name) for name in names} for role, names in roles.families.items()}
     if options.observation_columns or len(families["next_observations"]) != len(families["observations"]):
         families["next_observations"] = {}
     if not families["observations"]:
@@ -65,11 +72,11 @@ def from_log(log: Log, options: Options, part_names: dict[str, list[str]] | None
     )
 
 
-def _numbers(log: Log, name: str) -> np.ndarray:
-    try:
-        return log.numbers(name)
-    except TextError as error:
-        raise ValueError(f"{error} Convert it, or name the columns to use.") from error
+def _labels(keys: list[np.ndarray]) -> np.ndarray:
+    labels = keys[0]
+    for key in keys[1:]:
+        labels = np.char.add(np.char.add(key.astype(str), "/"), labels.astype(str))
+    return labels
 
 
 def _remaining_sensors(log: Log, names: list[str]) -> dict[str, np.ndarray]:
