@@ -15,6 +15,7 @@ Arrays = dict[str, np.ndarray]
 Layout = dict[str, tuple[type, tuple[str | int, ...]]]
 
 _FLOAT64 = np.dtype(np.float64)
+_BATCH = 4096  # rows per kernel call: scratch memory stays flat, and Ctrl-C is heard
 
 
 def as_rows(X: ArrayLike) -> np.ndarray:
@@ -41,6 +42,11 @@ def as_training_rows(X: ArrayLike) -> np.ndarray:
             f"X[{row}, {column}] is {rows[row, column]}. Drop or impute such rows before fitting."
         )
     return rows
+
+
+def subsample(rows: np.ndarray, limit: int, seed: int | np.random.Generator | None) -> np.ndarray:
+    """At most ``limit`` of the rows, drawn without replacement."""
+    return rows if len(rows) <= limit else np.random.default_rng(seed).choice(rows, limit, replace=False)
 
 
 def setting(default: float | None, low: float, high: float, kind: type = Integral) -> Any:
@@ -105,7 +111,10 @@ class Detector(ABC):
             raise ValueError(
                 f"X has {rows.shape[1]} columns, but the detector was fitted on {self._columns}."
             )
-        return self._score(rows, *self._model)
+        if len(rows) <= _BATCH:
+            return self._score(rows, *self._model)
+        batches = (rows[start : start + _BATCH] for start in range(0, len(rows), _BATCH))
+        return np.concatenate([self._score(batch, *self._model) for batch in batches])
 
     @property
     def n_features_in_(self) -> int:

@@ -7,27 +7,11 @@ import numpy as np
 
 from .._compile import kernel
 from ._base import Arrays, Detector, Layout, setting
+from ._neighbours import INDEX_LAYOUT, build_index, index_is_consistent, nearest, squared_distances
 from ._scaling import standardise
 
-
-@kernel
-def squared_distances(columns: np.ndarray, row: np.ndarray, out: np.ndarray) -> None:
-    """Write the squared distances from ``row`` (d,) to the points in ``columns`` (d, n) to ``out[:n]``."""
-    d, n = columns.shape
-    for i in range(n):
-        out[i] = 0
-    # Four columns a pass, because loading and storing `out` costs more than the arithmetic.
-    for j in range(0, d - 3, 4):
-        r0, r1, r2, r3 = row[j], row[j + 1], row[j + 2], row[j + 3]
-        for i in range(n):
-            a, b = columns[j, i] - r0, columns[j + 1, i] - r1
-            c, e = columns[j + 2, i] - r2, columns[j + 3, i] - r3
-            out[i] += a * a + b * b + c * c + e * e
-    for j in range(d - d % 4, d):
-        r0 = row[j]
-        for i in range(n):
-            a = columns[j, i] - r0
-            out[i] += a * a
+# Below this many points times passes, a branch-free scan of every point beats skipping leaves.
+_SCAN_LIMIT = 20_000
 
 
 @kernel
@@ -65,12 +49,19 @@ def neighbour_distance(columns: np.ndarray, row: np.ndarray, k: int, work: np.nd
 
 
 @kernel
-def _score(rows: np.ndarray, units: np.ndarray, columns: np.ndarray, k: np.ndarray) -> np.ndarray:
+def _score(
+    rows: np.ndarray, units: np.ndarray, leaves: np.ndarray, boxes: np.ndarray, k: np.ndarray
+) -> np.ndarray:
     scores = np.full(len(rows), np.inf)
-    row, work = np.empty(len(columns), np.float32), np.empty(columns.shape[1] + k[0], np.float32)
+    if len(leaves) > 1:
+        distances, _ = nearest(rows, units, leaves, boxes, k[0])
+        for i in range(len(rows)):
+            scores[i] = distances[i].mean()
+        return scores
+    row, work = np.empty(rows.shape[1], np.float32), np.empty(leaves.shape[2] + k[0], np.float32)
     for i in range(len(rows)):
         if standardise(rows[i], units, row):
-            scores[i] = neighbour_distance(columns, row, k[0], work)
+            scores[i] = neighbour_distance(leaves[0], row, k[0], work)
     return scores
 
 
@@ -84,12 +75,11 @@ class KNN(Detector):
 
     k: int = setting(5, 1, 10_000)
 
-    _layout: ClassVar[Layout] = {"columns": (np.float32, ("d", "n")), "k": (np.int64, (1,))}
+    _layout: ClassVar[Layout] = INDEX_LAYOUT
     _score = staticmethod(_score)
+    _consistent = staticmethod(index_is_consistent)
 
     def _fit(self, rows: np.ndarray) -> Arrays:
-        return {"columns": rows.T, "k": np.array([min(self.k, len(rows))])}
-
-    @staticmethod
-    def _consistent(model: Arrays) -> bool:
-        return 1 <= model["k"][0] <= model["columns"].shape[1]
+        if len(rows) * max(self.k, rows.shape[1] / 4) <= _SCAN_LIMIT:
+            return build_index(rows, self.k, size=len(rows))[0]
+        return build_index(rows, self.k)[0]

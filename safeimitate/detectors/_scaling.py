@@ -31,6 +31,11 @@ def centre_and_scale(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return centre * size, np.where(varies, scale, np.maximum(borrowed, 1e-9 * size))
 
 
+def unscaled(columns: int) -> np.ndarray:
+    """The units that leave rows as they are."""
+    return np.repeat([[0.0], [1.0]], columns, axis=1)
+
+
 @kernel
 def standardise(row: np.ndarray, units: np.ndarray, out: np.ndarray) -> bool:
     """Write ``(row - centre) / scale`` to ``out``; False if the row is not finite or overflows."""
