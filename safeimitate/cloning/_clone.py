@@ -1,0 +1,113 @@
+"""The two policy ensembles: what each believes the expert would do, and their joint decision."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from safeimitate._compile import kernel
+from safeimitate.cloning._networks import LOG_SPREAD, Activations, Networks, activations, forward
+from safeimitate.cloning._units import Steps, Units, show_state
+
+MEMBERS = 2  # per ensemble; the first ensemble's come first
+_STAGES = ((32, 200), (64, 400), (64, 800), (96, 1600))
+
+
+class Beliefs(NamedTuple):
+    """Rows 0 and 1 are the two ensembles and row 2 is both together.
+
+    For choices, ``centre`` holds every dimension's probabilities, side by side. For continuous actions it
+    holds the mean, beside ``variance``, in standard units.
+    """
+
+    centre: np.ndarray
+    variance: np.ndarray
+    work: Activations
+
+
+def beliefs(units: Units, networks: Networks) -> Beliefs:
+    shape = (3, units.action_features)
+    return Beliefs(np.zeros(shape), np.zeros(shape), activations(networks))
+
+
+@kernel
+def _vote(units: Units, out: Beliefs) -> None:
+    logits, centre = out.work.outputs, out.centre
+    centre[:] = 0
+    for m in range(2 * MEMBERS):
+        first = 0
+        for count in units.classes:
+            top, total = logits[m, first], 0.0
+            for c in range(first, first + count):
+                top = max(top, logits[m, c])
+            for c in range(first, first + count):
+                logits[m, c] = np.exp(logits[m, c] - top)
+                total += logits[m, c]
+            for c in range(first, first + count):
+                centre[m // MEMBERS, c] += logits[m, c] / (total * MEMBERS)
+            first += count
+    for c in range(centre.shape[1]):
+        centre[2, c] = 0.5 * (centre[0, c] + centre[1, c])
+
+
+@kernel
+def _average(units: Units, out: Beliefs) -> None:
+    outputs, dimensions = out.work.outputs, len(units.classes)
+    for k in range(dimensions):
+        low = (units.action_low[k] - units.action_centre[k]) / units.action_scale[k]
+        high = (units.action_high[k] - units.action_centre[k]) / units.action_scale[k]
+        joint = 0.0
+        for e in range(2):
+            mean = log_spread = disagreement = 0.0
+            for m in range(e * MEMBERS, (e + 1) * MEMBERS):
+                mean += outputs[m, k] / MEMBERS
+                log_spread += outputs[m, dimensions + k] / MEMBERS
+            joint += 0.5 * mean
+            out.centre[e, k] = mean = min(max(mean, low), high)
+            for m in range(e * MEMBERS, (e + 1) * MEMBERS):
+                disagreement += (min(max(outputs[m, k], low), high) - mean) ** 2 / MEMBERS
+            log_spread = min(max(log_spread, LOG_SPREAD[0]), LOG_SPREAD[1])
+            out.variance[e, k] = np.exp(np.float32(2 * log_spread)) + disagreement
+        out.centre[2, k] = min(max(joint, low), high)
+        gap = out.centre[0, k] - out.centre[1, k]
+        out.variance[2, k] = 0.5 * (out.variance[0, k] + out.variance[1, k]) + 0.25 * gap * gap
+
+
+@kernel
+def believe(units: Units, networks: Networks, state: np.ndarray, out: Beliefs) -> None:
+    show_state(units, state, out.work.inputs, 0)
+    forward(networks, out.work)
+    if units.classes[0]:
+        _vote(units, out)
+    else:
+        _average(units, out)
+
+
+@kernel
+def decide(units: Units, beliefs: Beliefs, actions: np.ndarray, row: int) -> None:
+    """Write the joint decision, in raw units, to ``actions[row]``."""
+    first = 0
+    for k, count in enumerate(units.classes):
+        control = np.argmax(beliefs.centre[2, first : first + count]) if count else beliefs.centre[2, k]
+        action = units.action_centre[k] + units.action_scale[k] * control
+        actions[row, k] = min(max(action, units.action_low[k]), units.action_high[k])
+        first += count
+
+
+def train_clone(units: Units, halves: Sequence[Sequence[Steps]], rng: np.random.Generator) -> Networks:
+    """Train one ensemble on each of two lists of episodes. Each list is the other's held-out data."""
+    from safeimitate.cloning._losses import choice_losses, control_losses
+    from safeimitate.cloning._training import Problem, train
+
+    episodes = [*halves[0], *halves[1]]
+    states = (units.states(steps.observations[: len(steps.actions)]) for steps in episodes)
+    inputs = np.concatenate([rows.clip(units.low, units.high).astype(np.float32) for rows in states])
+    low, high = units.controls(units.action_low), units.controls(units.action_high)
+    targets = np.concatenate([units.controls(steps.actions).clip(low, high) for steps in episodes])
+    first, second = np.split(np.arange(len(inputs)), [sum(len(steps.actions) for steps in halves[0])])
+    losses = choice_losses(units.classes.tolist()) if units.classes[0] else control_losses(low, high)
+    own, other = [first] * MEMBERS + [second] * MEMBERS, [second] * MEMBERS + [first] * MEMBERS
+    problem = Problem(
+        inputs, targets.astype(np.float32), units.policy_outputs, own, other, *losses, 0.01, 0.01
+    )
+    return train(problem, _STAGES, rng)

@@ -1,0 +1,175 @@
+"""The dynamics ensemble: how each sensor changes, given the last state, its last change and two actions."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from safeimitate._compile import kernel
+from safeimitate.cloning._networks import LOG_SPREAD, Activations, Networks, activations, forward
+from safeimitate.cloning._units import Steps, Units, show_state
+
+_MEMBERS = 2
+_STAGES = ((32, 200), (64, 500), (96, 1200))
+_ADAPTING_STEPS = 1000
+_MOST_STEPS = 300_000
+import os
+
+HIST = float(os.environ.get("HIST", 1))
+
+
+class Dynamics(NamedTuple):
+    """``pace`` is each column's usual change in one step, the unit of the networks' outputs."""
+
+    networks: Networks
+    pace: np.ndarray
+
+
+class Forecast(NamedTuple):
+    """Per column: the expected change and its spread in standard units, and the log-odds of no change at all."""
+
+    change: np.ndarray
+    spread: np.ndarray
+    repeat: np.ndarray
+    work: Activations
+
+
+def forecast_space(dynamics: Dynamics) -> Forecast:
+    change, spread, repeat = np.zeros((3, len(dynamics.pace)))
+    return Forecast(change, spread, repeat, activations(dynamics.networks))
+
+
+def dynamics_inputs(units: Units) -> int:
+    return 2 * len(units.columns) + 2 * units.action_features + 1
+
+
+@kernel
+def _show_control(units: Units, control: np.ndarray, inputs: np.ndarray, row: int, at: int) -> int:
+    for k, count in enumerate(units.classes):
+        for c in range(count):
+            inputs[row, at + c] = control[k] == c
+        if not count:
+            # Environments clip what they are given.
+            low = (units.action_low[k] - units.action_centre[k]) / units.action_scale[k]
+            high = (units.action_high[k] - units.action_centre[k]) / units.action_scale[k]
+            inputs[row, at] = min(max(control[k], low), high)
+        at += max(count, 1)
+    return at
+
+
+@kernel
+def _show_step(
+    units: Units,
+    pace: np.ndarray,
+    states: np.ndarray,
+    controls: np.ndarray,
+    last: int,
+    before: int,
+    inputs: np.ndarray,
+    row: int,
+) -> None:
+    d = len(pace)
+    show_state(units, states[last], inputs, row)
+    for j in range(d):
+        change = (states[last, j] - states[before, j]) / pace[j]
+        inputs[row, d + j] = HIST * change / np.sqrt(1 + change * change / 25)
+    at = _show_control(units, controls[last], inputs, row, 2 * d)
+    at = _show_control(units, controls[before], inputs, row, at)
+    inputs[row, at] = last == before
+
+
+@kernel
+def forecast(
+    units: Units,
+    dynamics: Dynamics,
+    states: np.ndarray,
+    controls: np.ndarray,
+    last: int,
+    before: int,
+    out: Forecast,
+) -> None:
+    """Predict what follows row ``last`` of ``states`` and ``controls``. At a first step, ``before == last``."""
+    _show_step(units, dynamics.pace, states, controls, last, before, out.work.inputs, 0)
+    forward(dynamics.networks, out.work)
+    outputs, d = out.work.outputs, len(dynamics.pace)
+    members = len(outputs)
+    for j in range(d):
+        mean = log_spread = repeat = disagreement = 0.0
+        for m in range(members):
+            mean += outputs[m, j] / members
+            log_spread += outputs[m, d + j] / members
+            repeat += outputs[m, 2 * d + j] / members
+        for m in range(members):
+            disagreement += (outputs[m, j] - mean) ** 2 / members
+        log_spread = min(max(log_spread, LOG_SPREAD[0]), LOG_SPREAD[1])
+        out.change[j] = dynamics.pace[j] * mean
+        out.spread[j] = dynamics.pace[j] * np.sqrt(np.exp(np.float32(2 * log_spread)) + disagreement)
+        out.repeat[j] = repeat
+
+
+@kernel
+def _show_episode(
+    units: Units, pace: np.ndarray, states: np.ndarray, controls: np.ndarray, out: np.ndarray
+) -> None:
+    for t in range(len(out)):
+        _show_step(units, pace, states, controls, t, max(t - 1, 0), out, t)
+
+
+def _transitions(units: Units, pace: np.ndarray, episodes: Sequence[Steps]) -> tuple[np.ndarray, np.ndarray]:
+    inputs, changes, total = [], [], 0
+    for steps in episodes:
+        states = np.ascontiguousarray(units.states(steps.observations[: _MOST_STEPS + 1]))
+        inputs.append(np.zeros((len(states) - 1, dynamics_inputs(units)), np.float32))
+        _show_episode(units, pace, states, units.controls(steps.actions), inputs[-1])
+        changes.append((np.diff(states, axis=0) / pace).astype(np.float32))
+        if (total := total + len(states)) > _MOST_STEPS:
+            break
+    return np.concatenate(inputs), np.concatenate(changes)
+
+
+def _train(
+    units: Units,
+    pace: np.ndarray,
+    parts: Sequence[Sequence[Steps]],
+    stages: Sequence[tuple[int, int]],
+    rng: np.random.Generator,
+    start: Networks | None,
+) -> Dynamics:
+    from safeimitate.cloning._losses import change_loss
+    from safeimitate.cloning._training import Problem, train
+
+    learned, checked = (_transitions(units, pace, episodes) for episodes in parts)
+    inputs, changes = (np.concatenate(pair) for pair in zip(learned, checked, strict=True))
+    own, other = np.split(np.arange(len(inputs)), [len(learned[0])])
+    if not (len(own) and len(other)):
+        if start is not None:
+            return Dynamics(start, pace)
+        # Episodes of one observation show no transition. All that can be expected is no change.
+        inputs = np.zeros((1, dynamics_inputs(units)), np.float32) if not len(inputs) else inputs
+        changes = np.zeros((1, len(pace)), np.float32) if not len(changes) else changes
+        own = other = np.arange(len(inputs))
+    rows = [own] * _MEMBERS, [other] * _MEMBERS
+    problem = Problem(inputs, changes, 3 * len(pace), *rows, change_loss, change_loss, 0.006, 0.01)
+    return Dynamics(train(problem, stages, rng, start), pace)
+
+
+def train_dynamics(
+    units: Units, episodes: Sequence[Steps], held_out: Sequence[Steps], rng: np.random.Generator
+) -> Dynamics:
+    squares = sum(
+        np.square(np.diff(units.states(steps.observations), axis=0)).sum(axis=0) for steps in episodes
+    )
+    pace = np.sqrt(squares / sum(len(steps.actions) for steps in episodes))
+    return _train(units, np.maximum(pace, 1e-3), (episodes, held_out), _STAGES, rng, None)
+
+
+def adapt_dynamics(
+    units: Units,
+    dynamics: Dynamics,
+    episodes: Sequence[Steps],
+    held_out: Sequence[Steps],
+    rng: np.random.Generator,
+) -> Dynamics:
+    """Carry on training, on the states that the deployed policy visits."""
+    stages = [(dynamics.networks.width, _ADAPTING_STEPS)]
+    return _train(units, dynamics.pace, (episodes, held_out), stages, rng, dynamics.networks)

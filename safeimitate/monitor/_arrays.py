@@ -1,0 +1,90 @@
+"""Named tuples of arrays to and from a file, and the checks that keep kernels in bounds on what is read."""
+
+import typing
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from safeimitate.cloning import MEMBERS, dynamics_inputs
+from safeimitate.monitor._model import Model
+from safeimitate.monitor._readings import OFF, SUPPLIED, reading_count
+from safeimitate.monitor._signals import SIGNALS
+from safeimitate.spaces import Actions, Sensors
+
+Bundle = TypeVar("Bundle")
+
+
+def flatten(bundle: Any, prefix: str) -> dict[str, np.ndarray]:
+    if not isinstance(bundle, tuple):
+        return {prefix: np.asarray(bundle)}
+    parts = (flatten(part, f"{prefix}.{name}") for name, part in bundle._asdict().items())  # type: ignore[attr-defined]
+    return {name: array for part in parts for name, array in part.items()}
+
+
+def rebuild(kind: type[Bundle], arrays: Mapping[str, np.ndarray], prefix: str) -> Bundle:
+    if issubclass(kind, tuple):
+        fields = typing.get_type_hints(kind).items()
+        return kind(*(rebuild(part, arrays, f"{prefix}.{name}") for name, part in fields))  # type: ignore[return-value]
+    return arrays[prefix] if kind is np.ndarray else kind(arrays[prefix].item())  # type: ignore[call-arg,return-value]
+
+
+def require(holds: object, what: str) -> None:
+    if not holds:
+        raise ValueError(f"It is damaged: {what} does not fit the rest. Restore it from a copy.")
+
+
+def shaped(dtype: type, shape: tuple[int, ...], *arrays: np.ndarray) -> bool:
+    """Whether all have this type and shape, and no NaN."""
+    return all(
+        array.dtype == dtype and array.shape == shape and not np.isnan(array).any() for array in arrays
+    )
+
+
+def _within(indices: np.ndarray, low: int, end: int) -> bool:
+    return bool(((low <= indices) & (indices < end)).all())
+
+
+def _positive(*arrays: np.ndarray) -> bool:
+    return all(((array > 0) & (array < np.inf)).all() for array in arrays)
+
+
+def check_model(model: Model, sensors: Sensors, actions: Actions, signals: int) -> None:
+    """Refuse a model with which a kernel could read or write out of bounds, or give NaN."""
+    units, novelty, channels, alarm = model.units, model.novelty, model.channels, model.alarm
+    d, a, c = units.columns.size, actions.size, channels.rate.size
+    require(
+        d and shaped(np.int64, (d,), units.columns) and _within(units.columns, 0, sensors.size), "a column"
+    )
+    require(shaped(np.float64, (d,), *units[1:5], model.dynamics.pace, *novelty[1:]), "a sensor's unit")
+    require(shaped(np.int64, (a,), units.classes) and (units.classes == actions.classes).all(), "an action")
+    require(
+        shaped(np.float64, (a,), *units[6:]) and shaped(np.bool_, (a,), model.watched), "an action's unit"
+    )
+    require(_positive(units.scale, units.action_scale, model.dynamics.pace, novelty.start_spread), "a scale")
+    require(model.clone.fits(d, units.policy_outputs) and model.clone.members == 2 * MEMBERS, "the clone")
+    require(model.dynamics.networks.fits(dynamics_inputs(units), 3 * d), "the dynamics")
+    landmarks = novelty.landmarks
+    require(landmarks.size and shaped(np.float32, (d, landmarks.size // d), landmarks), "the state signal")
+    require(signals >= len(SIGNALS) and shaped(np.int64, (signals,), model.sources), "a signal")
+    require(_within(model.sources, OFF, SUPPLIED + 1), "a signal")
+    require(c and shaped(np.int64, (c,), channels.reading, channels.signal, channels.column), "a channel")
+    require(
+        shaped(np.float64, (c,), channels.rate, *channels[5:]) and shaped(np.bool_, (c,), channels.signed),
+        "a channel",
+    )
+    require(_within(channels.reading, 0, reading_count(signals, a, d)), "a channel's reading")
+    require(_within(channels.signal, 0, signals) and _within(channels.column, -1, d), "a channel's signal")
+    require(_positive(channels.width, channels.rate) and (channels.rate <= 1).all(), "a channel's scale")
+    finite = (
+        *model.clone,
+        *model.dynamics.networks,
+        landmarks,
+        units.centre,
+        units.action_centre,
+        *channels[5:],
+    )
+    require(all(np.isfinite(array).all() for array in finite), "a weight")
+    require(shaped(np.float64, (alarm.peaks.size,), alarm.peaks), "the calibration")
+    require((alarm.peaks[1:] >= alarm.peaks[:-1]).all() and 0 <= alarm.level <= 1, "the calibration")
+    require(0 <= alarm.stretch < 2**62, "the stretch")

@@ -1,0 +1,162 @@
+"""Per-episode conformal calibration.
+
+Some episodes *shape* the statistic: the dynamics train on them, and the channels are scaled on them. The
+others are *ranked*: their peaks set the threshold. No episode does both.
+"""
+
+import bisect
+import copy
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from safeimitate.cloning import OVERFLOW, Steps, adapt_dynamics
+from safeimitate.conformal import alarm_level, allowed_exceedances, required_size
+from safeimitate.episodes import Episode
+from safeimitate.monitor._fitting import Fitted, encode_all, gate_judge
+from safeimitate.monitor._guarantee import Guarantee
+from safeimitate.monitor._judge import Judge, excerpt
+from safeimitate.monitor._model import Alarm
+from safeimitate.monitor._provenance import check_fresh, fingerprint
+from safeimitate.monitor._readings import BUILT_IN
+from safeimitate.monitor._signals import STATE, TRANSITION
+
+_FEWEST_TO_SCALE = 8
+_FEWEST_TO_ADAPT = 24
+_MOST_SHAPING = 400
+
+
+class Calibrated(NamedTuple):
+    """What `calibrate` leaves. ``shaped`` holds the fingerprints of the episodes that shaped the statistic."""
+
+    judge: Judge
+    guarantee: Guarantee
+    shaped: np.ndarray
+
+
+def ranked_count(n: int, alpha: float, confidence: float | None) -> int:
+    """How many of ``n`` episodes to rank: about half, and a number at which the level is nearest to ``alpha``."""
+    needed = required_size(alpha, confidence)
+    target = max(min(n, 2 * needed + 1), min(n, (n + needed) // 2), n - _MOST_SHAPING)
+    exceedances = allowed_exceedances(target, alpha, confidence)
+    count = bisect.bisect_left(
+        range(target), exceedances, key=lambda m: allowed_exceedances(m, alpha, confidence)
+    )
+    return count if n - count >= _FEWEST_TO_SCALE else n
+
+
+def _shaped(judge: Judge, episodes: list[Episode], rng: np.random.Generator) -> Judge:
+    if len(episodes) >= _FEWEST_TO_ADAPT:
+        units = judge.model.units
+        steps = encode_all(episodes, judge.sensors, judge.actions)
+        sound = [i for i, own in enumerate(steps) if _is_sound(judge, own)]
+        learned, checked = sound[::2], sound[1::2]
+        if checked:
+            if judge.model.sources[TRANSITION] == BUILT_IN:
+                parts = [steps[i] for i in learned], [steps[i] for i in checked]
+                judge = judge.replace(dynamics=adapt_dynamics(units, judge.model.dynamics, *parts, rng))
+            supplied = copy.deepcopy(dict(judge.supplied))
+            for signal in supplied.values():
+                if hasattr(signal, "adapt"):
+                    signal.adapt([episodes[i] for i in learned])
+            judge, episodes = dataclasses.replace(judge, supplied=supplied), [episodes[i] for i in checked]
+    return judge.scaled_on(episodes) if episodes else judge
+
+
+def _is_sound(judge: Judge, steps: Steps) -> bool:
+    units = judge.model.units
+    with np.errstate(over="ignore", invalid="ignore"):
+        values = units.states(steps.observations), units.controls(steps.actions)
+    return all((np.abs(part) < OVERFLOW).all() for part in values)
+
+
+def usable(episodes: list[Episode]) -> list[Episode]:
+    """The episodes that did not fail. Those in which a safety action intervened are refused."""
+    for index, episode in enumerate(episodes):
+        if episode.intervened:
+            raise ValueError(
+                f"A safety action intervened in calibration episode {index}, so it does not show the policy's own "
+                "behaviour. Record the episodes without a safety action (on_alarm=None)."
+            )
+    return [episode for episode in episodes if not episode.failed]
+
+
+def _novel_share(fitted: Fitted, episodes: Sequence[Episode]) -> float:
+    scorer, sample = gate_judge(fitted.judge), episodes[:: -(-len(episodes) // 30)]
+    edge = fitted.reference.gate[0]
+    return float(
+        np.mean([np.mean(scorer.replay(episode)["readings"][:, STATE] > edge) for episode in sample])
+    )
+
+
+def describe(fitted: Fitted, given: list[Episode], peaks: np.ndarray, **promise: Any) -> Guarantee:
+    """The guarantee for the ``peaks``, in recording order, of some of the episodes ``given``."""
+    from safeimitate.monitor._drift import find_drift
+
+    judge, used = fitted.judge, usable(given)
+    with np.errstate(invalid="ignore", over="ignore"):
+        means = np.array([judge.sensors.encode(episode.observations).mean(axis=0) for episode in used])
+    sensors = [(judge.sensor_name(j), means[:, column]) for j, column in enumerate(judge.model.units.columns)]
+    drift_p_value, drifting = find_drift([("the statistic", peaks), *sensors])
+    lengths = [len(episode) for episode in used]
+    return Guarantee(
+        episodes=len(used),
+        ranked=len(peaks),
+        failed=len(given) - len(used),
+        unknown=sum(episode.failed is None for episode in used),
+        lengths=[min(lengths), int(np.median(lengths)), max(lengths)],
+        sources=list(dict.fromkeys(episode.source for episode in used if episode.source))[:10],
+        non_finite=int(np.isinf(peaks).sum()),
+        drift_p_value=drift_p_value,
+        drifting=drifting,
+        novel_share=_novel_share(fitted, used),
+        **promise,
+    )
+
+
+def calibrate(
+    fitted: Fitted, given: list[Episode], alpha: float, confidence: float | None, stretch: int | None
+) -> Calibrated:
+    judge, episodes = fitted.judge, usable(given)
+    if stretch is not None and not (isinstance(stretch, int | np.integer) and stretch > 0):
+        raise ValueError(f"stretch must be a whole number of steps, at least 1, or None; got {stretch!r}.")
+    steps = encode_all(given, judge.sensors, judge.actions)
+    prints = [fingerprint(episode, own) for episode, own in zip(given, steps, strict=True)]
+    del steps
+    check_fresh(prints, fitted.trained)
+    prints = [own for own, episode in zip(prints, given, strict=True) if not episode.failed]
+
+    # A unit is what the promise is about: (episode, first step, end).
+    units = [
+        (index, first, first + (stretch or len(episode)))
+        for index, episode in enumerate(episodes)
+        for first in (range(0, len(episode) - stretch + 1, stretch) if stretch else [0])
+    ]
+    what = f"stretches of {stretch} steps" if stretch else "calibration episodes"
+    alarm_level(
+        len(units), alpha, confidence, what=what + " that did not fail" * (len(episodes) < len(given))
+    )
+    rng = np.random.default_rng([fitted.seed, 1])
+    # Neighbouring stretches are alike, so the early ones shape and the late ones are ranked.
+    order = list(range(len(units))) if stretch else rng.permutation(len(units)).tolist()
+    # An episode that starts where a demonstration did is a little too familiar to rank.
+    familiar = set(fitted.trained[:, 1].tolist())
+    order.sort(key=lambda unit: episodes[units[unit][0]].seed not in familiar)
+    shaping, ranked = np.split(order, [len(units) - ranked_count(len(units), alpha, confidence)])
+
+    pieces = [units[unit] for unit in shaping]
+    judge = _shaped(
+        judge, [excerpt(episodes[i], a, b) if stretch else episodes[i] for i, a, b in pieces], rng
+    )
+    chosen = [units[unit] for unit in np.sort(ranked)]
+    statistics = {index: judge.replay(episodes[index])["statistic"] for index in {i for i, _, _ in chosen}}
+    peaks = np.array([statistics[index][first:end].max() for index, first, end in chosen])
+    level = alarm_level(len(peaks), alpha, confidence)
+    promise = {"alpha": float(alpha), "confidence": confidence and float(confidence), "level": level}
+    return Calibrated(
+        judge.replace(alarm=Alarm(np.sort(peaks), level, int(stretch or 0))),
+        describe(fitted, given, peaks, **promise, stretch=stretch and int(stretch)),
+        np.array([prints[index] for index, _, _ in pieces], np.int64).reshape(-1, 2),
+    )

@@ -1,0 +1,250 @@
+"""From demonstrations to a clone and uncalibrated signals."""
+
+import copy
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from safeimitate.cloning import ClonedPolicy, Steps, fit_units, static_columns, train_clone, train_dynamics
+from safeimitate.detectors import as_detector
+from safeimitate.episodes import Episode, check_finite
+from safeimitate.episodes._episode import naming
+from safeimitate.monitor._action_set import Reference, fit_gate, joint_score
+from safeimitate.monitor._examples import Examples, keep_examples
+from safeimitate.monitor._fit_report import FitReport, clone_errors
+from safeimitate.monitor._judge import Judge, as_steps, excerpt
+from safeimitate.monitor._model import NO_ALARM, Model
+from safeimitate.monitor._novelty import fit_novelty
+from safeimitate.monitor._protocol import DetectorSignal, Signal
+from safeimitate.monitor._provenance import fingerprint
+from safeimitate.monitor._readings import BUILT_IN, OFF, SUPPLIED, lay_out
+from safeimitate.monitor._signals import ACTION, SIGNALS, STATE
+from safeimitate.spaces import (
+    Actions,
+    Encoder,
+    Sensors,
+    fit_encoders,
+    infer_action_space,
+    infer_observation_space,
+)
+
+_FEWEST = 3
+_FEWEST_TO_SPARE = 10  # with fewer demonstrations, the clone needs them all
+_MOST_MEASURED = 100  # episodes; more would add time and no accuracy
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The arguments of `SafetyMonitor`."""
+
+    observation_space: spaces.Space | None
+    action_space: spaces.Space | None
+    seed: int | None
+    signals: tuple[str | Signal, ...]
+    detector: Any
+    encoder: Encoder | None
+    ignore: tuple[str | int, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Fitted:
+    """What `fit` leaves. Every calibration starts from it."""
+
+    judge: Judge
+    policy: ClonedPolicy
+    reference: Reference
+    examples: Examples
+    trained: np.ndarray  # the demonstrations' fingerprints
+    probe: Episode  # a few steps, on which a user's own parts are checked after loading
+    seed: int
+    report: FitReport
+
+
+def signal_name(signal: str | Signal) -> str:
+    return signal if isinstance(signal, str) else signal.name
+
+
+def check_signals(signals: Any) -> tuple[str | Signal, ...]:
+    signals = (signals,) if isinstance(signals, str | Signal) else tuple(signals)
+    for signal in signals:
+        if signal not in SIGNALS if isinstance(signal, str) else not isinstance(signal, Signal):
+            raise ValueError(
+                f"A signal is one of {SIGNALS}, or an object with name, fit, reset and step; got {signal!r}."
+            )
+    names = [signal_name(signal) for signal in signals]
+    if not names or len(set(names)) < len(names) or not all(isinstance(name, str) for name in names):
+        raise ValueError(f"signals needs at least one signal, each with a name of its own; got {names}.")
+    return signals
+
+
+def _held_out_count(n: int) -> int:
+    # Nine is the fewest with which action_set can promise its default α of 0.1.
+    return min(max(n // 5, 9 if n >= 30 else 1), _MOST_MEASURED)
+
+
+def _layout(settings: Settings, demos: list[Episode], rng: np.random.Generator) -> tuple[Sensors, Actions]:
+    observations = [episode.observations for episode in demos]
+    observation_space, action_space = settings.observation_space, settings.action_space
+    if observation_space is None:
+        observation_space = infer_observation_space(observations)
+    if action_space is None:
+        action_space = infer_action_space([episode.actions for episode in demos])
+    encoders = fit_encoders(observation_space, observations, settings.encoder, rng)
+    sensors = Sensors(observation_space, settings.observation_space is None, encoders, demos[0].sensor_names)
+    return sensors, Actions(action_space, settings.action_space is None)
+
+
+def encode_all(episodes: Sequence[Episode], sensors: Sensors, actions: Actions) -> list[Steps]:
+    """Every episode as numbers. An error names the episode."""
+    encoded = []
+    for index, episode in enumerate(episodes):
+        with naming(index):
+            encoded.append(as_steps(episode, sensors, actions))
+    return encoded
+
+
+def gate_judge(judge: Judge) -> Judge:
+    """``judge`` with just the two signals behind `action_set` on, whichever the alarm uses."""
+    detector = {i: signal for i, signal in judge.supplied.items() if isinstance(signal, DetectorSignal)}
+    sources = np.full(len(judge.names), OFF)
+    sources[[STATE, ACTION]] = SUPPLIED if detector else BUILT_IN, BUILT_IN
+    units = judge.model.units
+    channels, _ = lay_out(sources, len(units.classes), len(units.columns))
+    return dataclasses.replace(judge.replace(sources=sources, channels=channels), supplied=detector)
+
+
+class _Fit:
+    """One run of `fit`. Episodes are handled by index, in a seeded order."""
+
+    def __init__(
+        self, settings: Settings, episodes: list[Episode], layout: tuple[Sensors, Actions] | None
+    ) -> None:
+        self.settings, self.episodes = settings, episodes
+        self.seed = int(np.random.SeedSequence(settings.seed).generate_state(1)[0])
+        self.rng = np.random.default_rng(self.seed)
+        usable = [index for index, episode in enumerate(episodes) if not episode.failed]
+        if len(usable) < _FEWEST:
+            raise ValueError(
+                f"fit needs at least {_FEWEST} demonstrations that did not fail, got {len(usable)} of "
+                f"{len(episodes)}: one for each ensemble, and one to check them on. Record more, or cut a "
+                "long recording into several episodes."
+            )
+        order = self.rng.permutation(usable).tolist()
+        self.held_out, self.own = np.split(order, [_held_out_count(len(order))])
+        self.spared = len(order) >= _FEWEST_TO_SPARE
+        self.cloned = self.own if self.spared else np.array(order)
+        self.sensors, self.actions = layout or _layout(settings, self.pick(self.cloned), self.rng)
+        self.steps = encode_all(episodes, self.sensors, self.actions)
+        ignored = np.isin(self.sensors.owners, self.sensors.indices(settings.ignore))
+        if ignored.all():
+            raise ValueError("ignore names every sensor. Keep at least one.")
+        self.columns = np.flatnonzero(~ignored)
+        for index in usable:
+            self._check_finite(index)
+        self.units = fit_units(self.numbers(self.cloned), self.columns, self.actions)
+
+    def pick(self, indices: Any) -> list[Episode]:
+        return [self.episodes[index] for index in indices]
+
+    def numbers(self, indices: Any) -> list[Steps]:
+        return [self.steps[index] for index in indices]
+
+    def states(self, indices: Any) -> list[np.ndarray]:
+        return [self.units.states(steps.observations) for steps in self.numbers(indices)]
+
+    def _check_finite(self, index: int) -> None:
+        steps = self.steps[index]
+        if (np.abs(steps.observations[:, self.columns]) < 1e150).all() and (
+            np.abs(steps.actions) < 1e150
+        ).all():
+            return
+        check_finite(self.episodes[: index + 1])
+        raise ValueError(
+            f"In episode {index}, an observation or action lies outside its space or beyond 1e150. "
+            "Repair that episode or leave it out."
+        )
+
+    def _watching_states(self, judge: Judge, indices: Any, static: np.ndarray) -> Judge:
+        """``judge`` with its state signal fitted on these episodes."""
+        novelty = fit_novelty(self.states(indices), static, self.rng)
+        judge = judge.replace(novelty=novelty)
+        if self.settings.detector is None:
+            return judge
+        detector = as_detector(self.settings.detector, seed=self.seed)
+        signal = DetectorSignal(detector, self.sensors, self.units, novelty)
+        signal.fit(self.pick(indices))
+        return dataclasses.replace(judge, supplied={**judge.supplied, STATE: signal})
+
+    def _signals(self) -> tuple[tuple[str, ...], np.ndarray, dict[int, Signal]]:
+        names = tuple(dict.fromkeys([*SIGNALS, *map(signal_name, self.settings.signals)]))
+        sources, supplied = np.full(len(names), OFF), {}
+        for signal in self.settings.signals:
+            index = names.index(signal_name(signal))
+            sources[index] = BUILT_IN if isinstance(signal, str) else SUPPLIED
+            if not isinstance(signal, str):
+                signal.fit(self.pick(self.own))
+                supplied[index] = copy.deepcopy(signal)
+        if self.settings.detector is not None:
+            sources[STATE] = SUPPLIED
+        return names, sources, supplied
+
+    def _reference(self, judge: Judge, static: np.ndarray) -> Reference:
+        def scores(scorer: Judge, indices: Any) -> list[np.ndarray]:
+            return [gate_judge(scorer).replay(episode)["readings"] for episode in self.pick(indices)]
+
+        # The gate's scale comes from a split of the clone's own episodes, so the held-out ones stay fresh.
+        unseen, seen = np.split(self.cloned, [min(max(len(self.cloned) // 4, 1), _MOST_MEASURED)])
+        gate = fit_gate(np.concatenate(scores(self._watching_states(judge, seen, static), unseen))[:, STATE])
+        held_out = scores(judge, self.held_out if self.spared else [])
+        joint = [joint_score(gate, values[:, STATE], values[:, ACTION]) for values in held_out]
+        return Reference(
+            gate, np.concatenate([np.zeros(0), *joint]), np.array([len(x) for x in joint], np.int64)
+        )
+
+    def run(self) -> Fitted:
+        units, rng = self.units, self.rng
+        names, sources, supplied = self._signals()
+        clone = train_clone(units, [self.numbers(self.cloned[half::2]) for half in range(2)], rng)
+        dynamics = train_dynamics(units, self.numbers(self.own), self.numbers(self.held_out), rng)
+        static = static_columns(self.states(self.cloned))
+        watched = ~static_columns([units.controls(steps.actions) for steps in self.numbers(self.cloned)])
+        channels, _ = lay_out(sources, self.actions.size, len(self.columns))
+        novelty = fit_novelty(self.states(self.held_out[:1]), static, rng)  # stands in until the next line
+        model = Model(units, clone, dynamics, novelty, watched, sources, channels, NO_ALARM)
+        judge = self._watching_states(
+            Judge(self.sensors, self.actions, model, names, supplied), self.own, static
+        )
+        judge = judge.scaled_on(self.pick(self.held_out))
+
+        policy = ClonedPolicy(self.sensors, self.actions, units, clone)
+        used = np.sort([*self.own, *self.held_out])
+        report = FitReport(
+            demonstrations=len(used),
+            failed=len(self.episodes) - len(used),
+            held_out=len(self.held_out) * self.spared,
+            steps=sum(map(len, self.pick(used))),
+            static_sensors=tuple(
+                dict.fromkeys(judge.sensor_name(column) for column in np.flatnonzero(static))
+            ),
+            ignored_sensors=tuple(self.sensors.names[i] for i in self.sensors.indices(self.settings.ignore)),
+            errors=clone_errors(policy, self.numbers(self.held_out), watched),
+        )
+        first = self.episodes[used[0]]
+        return Fitted(
+            judge,
+            policy,
+            self._reference(judge, static),
+            keep_examples(used, self.numbers(used), units),
+            np.array([fingerprint(self.episodes[index], self.steps[index]) for index in used]),
+            copy.deepcopy(excerpt(first, 0, 8)),
+            self.seed,
+            report,
+        )
+
+
+def fit(settings: Settings, episodes: list[Episode], layout: tuple[Sensors, Actions] | None = None) -> Fitted:
+    """``layout`` is given where several fits must read observations and actions alike."""
+    return _Fit(settings, episodes, layout).run()

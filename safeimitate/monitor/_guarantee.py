@@ -1,0 +1,127 @@
+"""What a calibration promises, and on what."""
+
+import dataclasses
+from collections.abc import Sequence
+
+DRIFT_LEVEL = 0.01
+_UNLIKE_SHARE = 0.25
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Guarantee:
+    """Prints as sentences.
+
+    Attributes:
+        alpha: The false-alarm rate that was asked for.
+        confidence: For the PAC form, the confidence that the rate holds for this very calibration.
+        level: The first alarm comes when ``p_value <= level``.
+        episodes: How many calibration episodes were used, not counting the ``failed`` ones left out.
+        ranked: How many episodes, or stretches, set the threshold. The rest shaped the statistic.
+        unknown: How many of those used have no known outcome.
+        lengths: The shortest, median and longest of them.
+        sources: Where they come from, where known.
+        non_finite: How many of the ranked held a non-finite value.
+        drift_p_value: From a test that the episodes do not change in the order in which they were given.
+        drifting: What drifts: sensors, by name, and "the statistic".
+        novel_share: The share of their steps in states that are rarer than 1 in 100 for the expert.
+        stretch: If set, the promise is per stretch of this many steps, not per episode.
+        folds: For a cross-fitted calibration, the number of folds.
+        note: How the level was chosen, if not from ``alpha``.
+    """
+
+    alpha: float
+    confidence: float | None
+    level: float
+    episodes: int
+    ranked: int
+    failed: int
+    unknown: int
+    lengths: Sequence[int]
+    sources: Sequence[str]
+    non_finite: int
+    drift_p_value: float
+    drifting: Sequence[str]
+    novel_share: float
+    stretch: int | None = None
+    folds: int | None = None
+    note: str = ""
+
+    @property
+    def bound(self) -> float:
+        """The false-alarm rate that is proven: ``alpha``, or more for a cross-fitted calibration."""
+        if self.folds is None:
+            return self.alpha
+        # Barber, Candès, Ramdas and Tibshirani (2021), theorem 4.
+        k, n = self.folds, self.ranked
+        return min(1.0, 2 * self.alpha + min(2 * (1 - 1 / k) / (n / k + 1), (1 - k / n) / (k + 1)))
+
+    @property
+    def drift(self) -> bool:
+        """Whether the calibration episodes change over time, which the promise assumes they do not."""
+        return self.drift_p_value <= DRIFT_LEVEL
+
+    @property
+    def unlike_demonstrations(self) -> bool:
+        """Whether the calibration episodes often leave the demonstrated states, or often fail."""
+        return max(self.novel_share, self.failed / (self.failed + self.episodes)) > _UNLIKE_SHARE
+
+    @property
+    def unfitness(self) -> str:
+        """A sentence on `unlike_demonstrations`; empty if they are alike."""
+        if not self.unlike_demonstrations:
+            return ""
+        return (
+            f"The calibration episodes are unlike the demonstrations: {self.novel_share:.0%} of their steps are "
+            f"in novel states, against 1% for the expert, and {self.failed} failed. The policy may be unfit, "
+            "and its own excursions can hide faults. Add demonstrations, and mark failed episodes."
+        )
+
+    @property
+    def blindness(self) -> str:
+        """A sentence on `non_finite`, where they leave no room for any other alarm; else empty."""
+        if self.non_finite < round(self.level * (self.ranked + 1)):
+            return ""
+        return (
+            f"{self.non_finite} of the {self.ranked} ranked episodes hold non-finite values. Those always alarm, "
+            "so they can exceed the promised rate, and nothing else will alarm. Repair or drop them."
+        )
+
+    def _promise(self) -> list[str]:
+        unit = "episode" if self.stretch is None else f"stretch of {self.stretch} steps"
+        which = " that would have succeeded" if self.failed else ""
+        promise = f"a nominal {unit}{which} raises a false alarm with probability at most {self.bound:.3g}."
+        if self.confidence is not None:
+            return [f"With confidence {self.confidence:g}, under this very calibration {promise}"]
+        lines = [f"On average over calibrations, {promise}"]
+        if self.folds is not None:
+            lines.append(
+                f"That is the weaker bound of cross-fitting with {self.folds} folds; "
+                f"the rate is usually near alpha={self.alpha:g}, but this is not proven."
+            )
+        return lines
+
+    def __repr__(self) -> str:
+        shortest, median, longest = self.lengths
+        length = f"{median}" if shortest == longest else f"{shortest} to {longest} (median {median})"
+        shown = "; ".join(self.sources[:3]) + ("; and others" if len(self.sources) > 3 else "")
+        ranked = f"{self.ranked}" if self.stretch is None else f"{self.ranked} stretches"
+        lines = [
+            *self._promise(),
+            self.note,
+            f"The alarm comes when p_value <= {self.level:.4g}.",
+            "Nominal means fault-free and drawn like the calibration episodes: the same policy, sampling mode, "
+            "starts and time limit.",
+            ""
+            if self.stretch is None
+            else "Stretches are assumed exchangeable: a steady task with a short memory.",
+            f"Calibrated on {self.episodes} episodes of {length} steps, from {shown or 'an unknown source'}; "
+            f"{ranked} were ranked.",
+            f"{self.failed} failed and were left out; {self.unknown} have no known outcome.",
+            f"They drift in the order given (p = {self.drift_p_value:.1g}; in {', '.join(self.drifting)}), so "
+            "later episodes may alarm more often than promised."
+            if self.drift
+            else f"No drift was found in them (p = {self.drift_p_value:.2g}).",
+            self.unfitness,
+            self.blindness,
+        ]
+        return "\n".join(line for line in lines if line)

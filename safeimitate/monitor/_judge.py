@@ -1,0 +1,163 @@
+"""A fitted model with the Python parts around it, and the buffers through which it meets the kernel."""
+
+import copy
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from safeimitate._pinned import pin
+from safeimitate.cloning import Steps
+from safeimitate.episodes import Episode
+from safeimitate.monitor._evidence import scaled
+from safeimitate.monitor._kernel import judge
+from safeimitate.monitor._model import HISTORY, NO_ALARM, Model, Rows, new_memory, new_rows, new_scratch
+from safeimitate.monitor._protocol import Signal, signal_values
+from safeimitate.monitor._readings import OFF, lay_out
+from safeimitate.spaces import Actions, Sensors
+
+_CHUNK = 2048
+
+
+def as_steps(episode: Episode, sensors: Sensors, actions: Actions) -> Steps:
+    names = list(episode.sensor_names or ())
+    if names != sensors.names and sorted(names) == sorted(sensors.names):
+        raise ValueError(
+            f"The sensors come in another order than at fit. Put them in the order {sensors.names}."
+        )
+    executed = actions.encode(episode.actions)
+    proposed = executed if episode.proposed_actions is None else actions.encode(episode.proposed_actions)
+    return Steps(sensors.encode(episode.observations), executed, proposed)
+
+
+def excerpt(episode: Episode, first: int, end: int) -> Episode:
+    """The observations and actions of steps ``first`` to ``end``, as an episode of their own."""
+    return Episode(episode.observation(slice(first, end + 1)), episode.actions[first:end])  # type: ignore[arg-type]
+
+
+@dataclasses.dataclass(frozen=True)
+class Judge:
+    """All that gives verdicts. ``names`` lists every signal, on or off; ``supplied`` is keyed by its index."""
+
+    sensors: Sensors
+    actions: Actions
+    model: Model
+    names: tuple[str, ...]
+    supplied: Mapping[int, Signal]
+
+    @property
+    def active(self) -> dict[str, int]:
+        """The signals that are on, with their indices."""
+        return {name: index for index, name in enumerate(self.names) if self.model.sources[index] != OFF}
+
+    def replace(self, **model_fields: Any) -> "Judge":
+        return dataclasses.replace(self, model=self.model._replace(**model_fields))
+
+    def sensor(self, column: int) -> int | None:
+        """The sensor behind a column of the model."""
+        return None if column < 0 else int(self.sensors.owners[self.model.units.columns[column]])
+
+    def sensor_name(self, column: int) -> str:
+        return self.sensors.names[self.sensors.owners[self.model.units.columns[column]]]
+
+    def at_level(self, level: float) -> "Judge":
+        return self.replace(alarm=self.model.alarm._replace(level=level))
+
+    @property
+    def threshold(self) -> float:
+        """The statistic above which the alarm comes."""
+        peaks, level, _ = self.model.alarm
+        return float(np.append(-np.inf, peaks)[-round(level * (len(peaks) + 1))])
+
+    def desk(self, slots: int) -> "Desk":
+        return Desk(self, slots, slots)
+
+    def replay(self, episode: Episode, all_readings: bool = False) -> dict[str, np.ndarray]:
+        """The output fields of `Rows` for a recorded episode. Of the readings, by default, only the signals."""
+        steps = as_steps(episode, self.sensors, self.actions)
+        previous = np.roll(steps.actions, 1, axis=0)
+        values = {index: signal_values(signal, episode) for index, signal in self.supplied.items()}
+        desk = Desk(self, 1, min(len(episode), _CHUNK), live=False)
+        rows = desk.rows
+        fields = {name: getattr(rows, name) for name in Rows._fields[Rows._fields.index("readings") :]}
+        if not all_readings:
+            fields["readings"] = rows.readings[:, : len(self.names)]
+        out = {name: np.empty((len(episode), *x.shape[1:]), x.dtype) for name, x in fields.items()}
+        for first in range(0, len(episode), _CHUNK):
+            n = min(_CHUNK, len(episode) - first)
+            part = slice(first, first + n)
+            rows.observations[:n], rows.proposed[:n] = steps.observations[part], steps.proposed[part]
+            rows.previous[:n] = previous[part]
+            for index, value in values.items():
+                rows.readings[:n, index] = value[part]
+            desk.judge(n)
+            for name, x in fields.items():
+                out[name][part] = x[:n]
+        return out
+
+    def scaled_on(self, episodes: list[Episode]) -> "Judge":
+        """With every channel measured against these nominal episodes; those that are not finite are no measure."""
+        units = self.model.units
+        channels, least_width = lay_out(self.model.sources, len(units.classes), len(units.columns))
+        unscaled = self.replace(channels=channels, alarm=NO_ALARM)
+        readings = [unscaled.replay(episode, all_readings=True)["readings"] for episode in episodes]
+        finite = [values for values in readings if np.isfinite(values).all()]
+        if not finite:
+            raise ValueError(
+                "A signal is NaN or infinite in every episode that should set its scale. "
+                "Check the episodes for corrupt values, and what your own signals return."
+            )
+        return unscaled.replace(channels=scaled(channels, least_width, finite))
+
+
+class Desk:
+    """The rows and memory of some slots. Not shared: every run has its own."""
+
+    def __init__(self, owner: Judge, slots: int, count: int, live: bool = True) -> None:
+        model = owner.model
+        self.owner = owner
+        self.memory, self.rows = new_memory(model, slots), new_rows(model, owner.sensors.size, count)
+        self.signals = (
+            [copy.deepcopy(dict(owner.supplied)) for _ in range(slots)] if live and owner.supplied else []
+        )
+        self._pin()
+
+    def _pin(self) -> None:
+        self.pinned = pin((self.owner.model, self.memory, self.rows, new_scratch(self.owner.model)))
+        judge(self.pinned, 0)  # compile now, not in the control loop
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "pinned"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._pin()
+
+    def supply(self, row: int, slot: int, observation: Any, action: Any, previous: np.ndarray) -> None:
+        """Step the slot's Python signals, into ``row``. ``previous`` is the last executed action, as numbers."""
+        first = not self.memory.steps[slot]
+        with np.errstate(invalid="ignore"):
+            executed = None if first else self.owner.actions.decode(previous)
+        for index, signal in self.signals[slot].items():
+            if first:
+                signal.reset()
+            self.rows.readings[row, index] = signal.step(observation, action, executed)
+
+    def judge(self, count: int) -> tuple[float, float, int, int]:
+        """Judge the first ``count`` rows; the first one's p-value, statistic, cause and column."""
+        return judge(self.pinned, count)
+
+    def last_executed(self, slot: int) -> Any:
+        """The action that ran before the step just judged; None if there was none, or it was not finite."""
+        units, step = self.owner.model.units, self.memory.steps[slot] - 1
+        row = units.action_centre + units.action_scale * self.memory.controls[slot, (step - 1) % HISTORY]
+        return self.owner.actions.decode(row) if step and np.isfinite(row).all() else None
+
+    def reset(self, slots: Any) -> None:
+        """Begin a new episode in ``slots``, an index or a mask."""
+        self.memory.steps[slots] = 0
+
+    def release(self, slot: int) -> None:
+        """Drop the slot's alarm and its running maximum. The channels keep their levels."""
+        self.memory.peak[slot], self.memory.cause[slot], self.memory.column[slot] = -np.inf, -1, -1

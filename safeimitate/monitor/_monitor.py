@@ -1,0 +1,281 @@
+"""The monitor, as users call it."""
+
+import copy
+import dataclasses
+import os
+import warnings
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import spaces
+
+from safeimitate.cloning import ClonedPolicy
+from safeimitate.detectors import as_detector
+from safeimitate.episodes import Episode, as_episodes
+from safeimitate.monitor import _storage
+from safeimitate.monitor._action_set import ActionSet
+from safeimitate.monitor._calibration import Calibrated, calibrate
+from safeimitate.monitor._cross_fit import cross_fit
+from safeimitate.monitor._examples import Demonstration, nearest
+from safeimitate.monitor._fit_report import FitReport, UnfitCloneWarning
+from safeimitate.monitor._fitting import Fitted, Settings, check_signals, fit
+from safeimitate.monitor._guarantee import Guarantee
+from safeimitate.monitor._judge import Judge
+from safeimitate.monitor._protocol import DetectorSignal, Signal
+from safeimitate.monitor._run import Run, verdict
+from safeimitate.monitor._series import Series
+from safeimitate.monitor._signals import SIGNALS
+from safeimitate.monitor._trace import Trace
+from safeimitate.spaces import Actions, Encoder, check_observation_space
+
+
+class SafetyMonitor:
+    """Clones a policy from demonstrations, and raises an alarm when an episode stops looking like them.
+
+    Args:
+        observation_space: Inferred from the demonstrations if left out.
+        action_space: Likewise. Inferred bounds raise no alarm.
+        seed: Makes `fit` and `calibrate` reproducible.
+        signals: Any of "state", "action", "incongruence" and "transition", and your own `Signal` objects.
+        detector: The state signal's anomaly detector. By default, the distance to the nearest of a
+            bounded number of demonstrated states.
+        encoder: Turns a batch of images into features. By default, a small one is fitted.
+        ignore: Sensors, by name or index, that neither the signals nor the clone may look at.
+    """
+
+    def __init__(
+        self,
+        observation_space: spaces.Space | None = None,
+        action_space: spaces.Space | None = None,
+        *,
+        seed: int | None = None,
+        signals: Sequence[str | Signal] = SIGNALS,
+        detector: Any = None,
+        encoder: Encoder | None = None,
+        ignore: Sequence[str | int] = (),
+    ) -> None:
+        if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
+            raise ValueError(f"seed must be a non-negative integer or None, got {seed!r}.")
+        if observation_space is not None:
+            check_observation_space(observation_space)
+        if action_space is not None:
+            Actions(action_space)
+        signals = check_signals(signals)
+        if detector is not None:
+            as_detector(detector, copy=False)
+            if "state" not in signals:
+                raise ValueError('A detector is the state signal, so signals must include "state".')
+        ignore = (ignore,) if isinstance(ignore, str | int) else tuple(ignore)
+        self._settings = Settings(observation_space, action_space, seed, signals, detector, encoder, ignore)
+        self._adopt(None, None)
+
+    def _adopt(self, fitted: Fitted | None, calibrated: Calibrated | None) -> Self:
+        # One assignment, so that an interrupt, or another thread, sees either the old state or the new.
+        self._state = fitted, calibrated, fitted and Series(fitted)
+        return self
+
+    @property
+    def _fitted(self) -> Fitted:
+        if self._state[0] is None:
+            raise ValueError("This monitor is not fitted. Call monitor.fit(demos) first.")
+        return self._state[0]
+
+    @property
+    def _calibrated(self) -> Calibrated:
+        if self._fitted and self._state[1] is None:
+            raise ValueError(
+                "This monitor is not calibrated. Call monitor.calibrate(si.rollout(env, monitor.policy, 300))."
+            )
+        assert self._state[1] is not None
+        return self._state[1]
+
+    def fit(self, demos: Any) -> Self:
+        """Clone the policy and fit the signals, leaving failed episodes out. Discards any calibration.
+
+        ``demos`` is a list of `Episode`, a path, imitation's trajectories or a Minari dataset.
+        """
+        fitted = fit(self._settings, as_episodes(demos))
+        _warn(fitted.report.shortfall)
+        return self._adopt(fitted, None)
+
+    def calibrate(
+        self,
+        episodes: Any,
+        alpha: float = 0.05,
+        *,
+        confidence: float | None = None,
+        stretch: int | None = None,
+    ) -> Self:
+        """Set the alarm level from nominal episodes of the policy that will be deployed.
+
+        Args:
+            episodes: Fault-free episodes that `fit` has not seen. Failed ones are left out.
+            alpha: The false-alarm rate per episode.
+            confidence: If given, the rate holds for this very calibration with this confidence.
+            stretch: For a task that never ends: promise ``alpha`` per stretch of this many steps.
+        """
+        fitted = self._fitted
+        return self._promise(fitted, calibrate(fitted, as_episodes(episodes), alpha, confidence, stretch))
+
+    def cross_fit(self, episodes: Any, alpha: float = 0.05, *, folds: int = 5) -> Self:
+        """Fit and calibrate on the same few episodes. The proven bound is weaker: see `Guarantee.bound`.
+
+        The episodes must come from the policy that will be guarded. A step costs ``folds`` times as much.
+        """
+        fitted, calibrated = cross_fit(self._settings, as_episodes(episodes), alpha, folds)
+        _warn(fitted.report.shortfall)
+        return self._promise(fitted, calibrated)
+
+    def _promise(self, fitted: Fitted, calibrated: Calibrated) -> Self:
+        _warn(calibrated.guarantee.unfitness, 4)
+        _warn(calibrated.guarantee.blindness, 4, UserWarning)
+        return self._adopt(fitted, calibrated)
+
+    def at_level(self, level: float, *, note: str = "") -> Self:
+        """A copy that alarms when ``p_value <= level``, which is then its false-alarm rate.
+
+        ``note`` is a sentence for `guarantee`, on how the level was chosen.
+        """
+        judge, guarantee, shaped = self._calibrated
+        steps = guarantee.ranked + 1
+        if not isinstance(level, float | int | np.floating) or not 1 - 1e-9 <= level * steps <= steps:
+            raise ValueError(
+                f"level must be from {1 / steps:.4g} to 1 with {guarantee.ranked} ranked episodes, got {level!r}."
+            )
+        attained = int(level * steps + 1e-9) / steps
+        guarantee = dataclasses.replace(
+            guarantee, alpha=float(level), confidence=None, level=attained, note=note
+        )
+        return copy.copy(self)._adopt(self._fitted, Calibrated(judge.at_level(attained), guarantee, shaped))
+
+    @property
+    def policy(self) -> ClonedPolicy:
+        """The clone: ``policy(obs)`` gives an action, and ``policy.predict`` follows Stable-Baselines3."""
+        return self._fitted.policy
+
+    @property
+    def guarantee(self) -> Guarantee:
+        """What is promised, and on what."""
+        return self._calibrated.guarantee
+
+    @property
+    def fit_report(self) -> FitReport:
+        """What `fit` found in the demonstrations."""
+        return self._fitted.report
+
+    @property
+    def is_calibrated(self) -> bool:
+        return self._state[1] is not None
+
+    @property
+    def judge(self) -> Judge:
+        """The calibrated model, for wrappers and safety actions."""
+        return self._calibrated.judge
+
+    @property
+    def observation_space(self) -> spaces.Space | None:
+        return self._settings.observation_space if self._state[0] is None else self.policy.observation_space
+
+    @property
+    def action_space(self) -> spaces.Space | None:
+        return self._settings.action_space if self._state[0] is None else self.policy.action_space
+
+    @property
+    def sensor_names(self) -> list[str]:
+        """The name of each index that a verdict's ``sensor`` can hold."""
+        return list(self._fitted.judge.sensors.names)
+
+    @property
+    def example_observation(self) -> Any:
+        """The first observation of a demonstration."""
+        return copy.deepcopy(self._fitted.probe.observation(0))
+
+    @property
+    def signals(self) -> dict[str, Any]:
+        """The signals that are on, by name: your own as they are now fitted, and None for a built-in one."""
+        judge = self.judge if self.is_calibrated else self._fitted.judge
+        own = {
+            index: signal
+            for index, signal in judge.supplied.items()
+            if not isinstance(signal, DetectorSignal)
+        }
+        return {name: own.get(index) for name, index in judge.active.items()}
+
+    def start(self) -> Run:
+        """A live run, for a loop with no environment: call ``run.step(obs, proposed)`` before each action."""
+        return Run(self.judge)
+
+    def score(self, episode: Episode) -> Trace:
+        """The verdicts that a live run gives on this episode, one per action."""
+        if not isinstance(episode, Episode):
+            raise ValueError(
+                f"score takes one Episode, got a {type(episode).__name__}. Score a list in a loop."
+            )
+        judge = self.judge
+        out = judge.replay(episode)
+        alarm = out["cause"] >= 0
+        first = verdict(judge, 0.0, 0.0, out["cause"][alarm.argmax()], out["column"][alarm.argmax()])
+        signals, evidence = (
+            {name: out[field][:, index] for name, index in judge.active.items()}
+            for field in ("readings", "evidence")
+        )
+        name = None if first.sensor is None else judge.sensors.names[first.sensor]
+        return Trace(
+            alarm,
+            out["p_value"],
+            out["statistic"],
+            signals,
+            evidence,
+            judge.threshold,
+            first.cause,
+            first.sensor,
+            name,
+        )
+
+    def action_set(self, obs: Any, alpha: float = 0.1) -> ActionSet:
+        """The actions that the expert might take here; empty if the state is novel.
+
+        In a new episode of the expert, the expected share of steps whose action falls outside is at most
+        ``alpha``. It needs `fit` alone.
+        """
+        series = self._fitted and self._state[2]
+        assert series is not None
+        return series.action_set(obs, alpha)
+
+    def nearest_demonstration(self, obs: Any) -> Demonstration:
+        """The demonstration that comes closest to ``obs``, among the sample of them that the monitor keeps."""
+        judge = self._fitted.judge
+        units = judge.model.units
+        names = [judge.sensor_name(column) for column in range(len(units.columns))]
+        return nearest(self._fitted.examples, units, judge.sensors.encode(obs, batched=False), names)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file at exactly ``path``, atomically and with no pickle."""
+        _storage.save(path, self._settings, self._fitted, self._state[1])
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        signals: Sequence[Signal] = (),
+        detector: Any = None,
+        encoder: Encoder | None = None,
+    ) -> Self:
+        """Read a saved monitor. Your own parts are not in the file: pass them again, and they are checked."""
+        monitor = cls()
+        monitor._settings, fitted, calibrated = _storage.load(path, signals, detector, encoder)
+        return monitor._adopt(fitted, calibrated)
+
+    def __deepcopy__(self, memo: dict) -> Self:
+        return copy.copy(self)  # what fit and calibrate leave is replaced, never changed
+
+    def __repr__(self) -> str:
+        stage = "not fitted" if self._state[0] is None else "not calibrated"
+        return f"SafetyMonitor({f'alpha={self.guarantee.alpha:g}' if self.is_calibrated else stage})"
+
+
+def _warn(message: str, stacklevel: int = 3, category: type[Warning] = UnfitCloneWarning) -> None:
+    if message:
+        warnings.warn(message, category, stacklevel=stacklevel)

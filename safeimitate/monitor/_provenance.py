@@ -1,0 +1,45 @@
+"""Which episodes may be ranked: those that nothing was learned from, each counted once."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from safeimitate.cloning import Steps
+from safeimitate.episodes import Episode
+
+_NO_SEED = -1
+
+
+def fingerprint(episode: Episode, steps: Steps) -> tuple[int, int]:
+    """A hash of the content that survives a change of file format, and the reset seed."""
+    digest = hashlib.blake2b(digest_size=7)
+    with np.errstate(over="ignore"):
+        for values in (steps.observations[: len(episode)], steps.actions):
+            digest.update(values.astype("<f4").tobytes())
+    return int.from_bytes(
+        digest.digest(), "little"
+    ), _NO_SEED if episode.seed is None else episode.seed % 2**63
+
+
+def check_fresh(prints: Sequence[tuple[int, int]], trained: np.ndarray) -> None:
+    """Refuse episodes that were trained on, or that are given twice.
+
+    In a deterministic task a fresh episode may equal an old one. It is known to be fresh by its reset seed
+    or, without one, because the demonstrations already repeat themselves.
+    """
+    known = [(content, seed) for content, seed in trained.tolist()]
+    exact, copies = set(known), Counter(content for content, _ in known)
+    seen: dict[tuple[int, int], int] = {}
+    for index, (content, seed) in enumerate(prints):
+        if (copies[content] == 1) if seed == _NO_SEED else (content, seed) in exact:
+            raise ValueError(
+                f"Calibration episode {index} was trained on, so it looks more familiar than a new episode "
+                "would. Calibrate on other episodes, such as si.rollout(env, policy, 300) with a new seed."
+            )
+        if seed != _NO_SEED and seen.setdefault((content, seed), index) != index:
+            raise ValueError(
+                f"Calibration episodes {seen[content, seed]} and {index} are the same rollout (reset seed "
+                f"{seed}), and would count twice. Give each call of si.rollout() its own seed."
+            )

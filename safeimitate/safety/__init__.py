@@ -1,0 +1,22 @@
+"""Safety actions, and the core through which wrappers run them."""
+
+from safeimitate.safety._actions import Constant, Fallback, Halt, HandBack, Hold, Notify, Project
+from safeimitate.safety._responder import Responder
+from safeimitate.safety._situation import HALT, HAND_BACK, KEEP, Directive, SafetyAction, Situation
+
+__all__ = [
+    "HALT",
+    "HAND_BACK",
+    "KEEP",
+    "Constant",
+    "Directive",
+    "Fallback",
+    "Halt",
+    "HandBack",
+    "Hold",
+    "Notify",
+    "Project",
+    "Responder",
+    "SafetyAction",
+    "Situation",
+]

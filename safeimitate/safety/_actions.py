@@ -1,0 +1,171 @@
+"""The simple safety actions."""
+
+import copy
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from safeimitate.episodes import as_policy
+from safeimitate.monitor import SafetyMonitor
+from safeimitate.safety._responder import call_optional, fork
+from safeimitate.safety._situation import HALT, HAND_BACK, KEEP, Directive, SafetyAction, Situation
+
+
+@dataclasses.dataclass(frozen=True)
+class Halt:
+    """Truncate the episode without running the action."""
+
+    def __call__(self, situation: Situation) -> Directive:
+        return HALT
+
+
+class Fallback:
+    """Hand over to another policy: a callable or a Stable-Baselines3 model.
+
+    Args:
+        policy: It is reset before each episode, and again when it takes over after a hand-back.
+        observe: Gives it its own view, such as ``lambda s: s.info["true_observation"]``. By default it
+            sees what the guarded policy sees.
+        deterministic: Passed to the policy's ``predict``.
+    """
+
+    def __init__(
+        self,
+        policy: Any,
+        *,
+        observe: Callable[[Situation], Any] | None = None,
+        deterministic: bool | None = None,
+    ) -> None:
+        self.policy, self.observe = as_policy(policy, deterministic=deterministic), observe
+        self._used = False
+
+    def __repr__(self) -> str:
+        return f"Fallback({self.policy})"
+
+    def fork(self) -> "Fallback":
+        return Fallback(self.policy.fork(), observe=self.observe)
+
+    def reset(self) -> None:
+        self.policy.reset()
+        self._used = False
+
+    def __call__(self, situation: Situation) -> Any:
+        if self._used and not situation.steps:
+            self.policy.reset()
+        self._used = True
+        return self.policy(situation.observation if self.observe is None else self.observe(situation))
+
+
+@dataclasses.dataclass(frozen=True)
+class Constant:
+    """Run one fixed action, such as zero torque."""
+
+    action: Any
+
+    def __call__(self, situation: Situation) -> Any:
+        return self.action
+
+
+@dataclasses.dataclass(frozen=True)
+class Hold:
+    """Repeat the last action before the alarm. If the alarm comes at the first step, halt."""
+
+    def __call__(self, situation: Situation) -> Any:
+        return HALT if situation.last_good is None else situation.last_good
+
+
+@dataclasses.dataclass(frozen=True)
+class Project:
+    """Run the nearest action that the expert might take, by `SafetyMonitor.action_set` at level ``alpha``.
+
+    In a novel state that set is empty, and ``otherwise``, a stateless safety action, decides: by default
+    the clone acts.
+    """
+
+    alpha: float = 0.1
+    otherwise: SafetyAction | None = None
+
+    def prepare(self, monitor: SafetyMonitor) -> None:
+        # Too few demonstrations for alpha must be refused now, not at the first alarm.
+        monitor.action_set(monitor.example_observation, self.alpha)
+
+    def __call__(self, situation: Situation) -> Any:
+        allowed = situation.monitor.action_set(situation.observation, self.alpha)
+        if allowed:
+            return KEEP if situation.proposed in allowed else allowed.project(situation.proposed)
+        return (
+            situation.monitor.policy(situation.observation)
+            if self.otherwise is None
+            else self.otherwise(situation)
+        )
+
+
+class _Around:
+    """A safety action that passes most of its work to another."""
+
+    inner: SafetyAction | None
+
+    def fork(self) -> Any:
+        twin = copy.copy(self)
+        twin.inner = None if self.inner is None else fork(self.inner)
+        return twin
+
+    def prepare(self, monitor: SafetyMonitor) -> None:
+        call_optional(self.inner, "prepare", monitor)
+
+    def reset(self) -> None:
+        call_optional(self.inner, "reset")
+
+
+class Notify(_Around):
+    """Call ``callback(situation)`` once when an alarm comes, and leave the action to ``then``, if given."""
+
+    def __init__(self, callback: Callable[[Situation], Any], then: SafetyAction | None = None) -> None:
+        if not callable(callback):
+            raise ValueError(f"callback must be a function of the situation, got {callback!r}.")
+        self.callback, self.inner = callback, then
+
+    def __repr__(self) -> str:
+        return f"Notify(then={self.inner!r})"
+
+    def __call__(self, situation: Situation) -> Any:
+        if not situation.steps:
+            self.callback(situation)
+        return KEEP if self.inner is None else self.inner(situation)
+
+
+class HandBack(_Around):
+    """Run ``action`` until the evidence has settled, then return control and drop the alarm.
+
+    Settled means ``after`` steps in a row below the median nominal episode's peak, which is well under
+    the alarm's threshold. Each further alarm in an episode doubles the wait, so control cannot chatter.
+    """
+
+    inner: SafetyAction
+
+    def __init__(self, action: SafetyAction, after: int = 25) -> None:
+        if not isinstance(after, int | np.integer) or after < 1:
+            raise ValueError(f"after must be a whole number of steps, at least 1, got {after!r}.")
+        self.inner, self.after = action, after
+        self._wait, self._calm, self._settled = after, 0, -np.inf
+
+    def __repr__(self) -> str:
+        return f"HandBack({self.inner!r}, after={self.after})"
+
+    def prepare(self, monitor: SafetyMonitor) -> None:
+        super().prepare(monitor)
+        self._settled = min(float(np.median(monitor.judge.model.alarm.peaks)), monitor.judge.threshold)
+
+    def reset(self) -> None:
+        super().reset()
+        self._wait, self._calm = self.after, 0
+
+    def __call__(self, situation: Situation) -> Any:
+        statistic = situation.verdict.statistic
+        self._calm = self._calm + 1 if statistic <= self._settled and statistic < np.inf else 0
+        if self._calm <= self._wait:
+            return self.inner(situation)
+        self._wait, self._calm = 2 * self._wait, 0
+        return HAND_BACK

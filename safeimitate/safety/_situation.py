@@ -1,0 +1,61 @@
+"""The protocol of safety actions."""
+
+import dataclasses
+import enum
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from gymnasium import spaces
+
+from safeimitate.monitor import Desk, SafetyMonitor, Verdict
+
+
+class Directive(enum.Enum):
+    """What a safety action can return in place of an action."""
+
+    KEEP = "run the proposed action"
+    HALT = "truncate the episode, and run no action"
+    HAND_BACK = "run the proposed action, and drop the alarm"
+
+
+KEEP, HALT, HAND_BACK = Directive.KEEP, Directive.HALT, Directive.HAND_BACK
+
+
+@dataclasses.dataclass(slots=True)
+class Situation:
+    """What a safety action is told at each step while the alarm is on.
+
+    Attributes:
+        observation: What the policy saw.
+        proposed: The action that it proposes.
+        verdict: The monitor's verdict, with ``cause`` and ``sensor``.
+        info: The environment's ``info`` that came with the observation.
+        steps: How many steps ago the alarm came; 0 at its first step.
+        last_good: The last action executed before the alarm; None if there was none.
+        monitor: The monitor, for its ``policy`` and ``action_set``.
+        action_space: The environment's.
+        slot: Which of a vector's environments this is; 0 for a single one.
+        desk: The monitor's memory of the latest steps.
+    """
+
+    observation: Any
+    proposed: Any
+    verdict: Verdict
+    info: Mapping[str, Any]
+    steps: int
+    last_good: Any
+    monitor: SafetyMonitor
+    action_space: spaces.Space
+    slot: int
+    desk: Desk
+
+
+class SafetyAction(Protocol):
+    """Any callable from a `Situation` to an action or a `Directive`.
+
+    One that keeps state has a ``reset()`` method, which is called before each episode, and every
+    environment then gets its own deep copy, or what its ``fork()`` returns. An optional
+    ``prepare(monitor)`` is called before the first episode, for checks and slow set-up.
+    """
+
+    def __call__(self, situation: Situation, /) -> Any: ...

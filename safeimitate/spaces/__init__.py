@@ -1,0 +1,20 @@
+"""Turns observations and actions of any supported Gymnasium space into rows of numbers, and back."""
+
+from safeimitate.spaces._actions import Actions
+from safeimitate.spaces._description import describe, infer_action_space, infer_observation_space, restore
+from safeimitate.spaces._images import ImageEncoder, fit_encoders
+from safeimitate.spaces._sensors import Encoder, Sensors, check_observation_space, layout
+
+__all__ = [
+    "Actions",
+    "Encoder",
+    "ImageEncoder",
+    "Sensors",
+    "check_observation_space",
+    "describe",
+    "fit_encoders",
+    "infer_action_space",
+    "infer_observation_space",
+    "layout",
+    "restore",
+]

@@ -1,0 +1,200 @@
+"""Observations as rows of numbers, with a name for every sensor."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from safeimitate.spaces._numbers import CATEGORICAL, choices, numbers
+
+Encoder = Callable[[np.ndarray], Any]
+"""Maps a batch of images, (n, *image shape), to features, (n, k)."""
+Path = tuple[Any, ...]
+
+MOST_COLUMNS = 10_000
+
+
+def leaves(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces.Space]]:
+    """The arrays that make up an observation, each with the keys that lead to it."""
+    if isinstance(space, spaces.Dict):
+        for key, part in space.spaces.items():
+            yield from leaves(part, (*path, key))
+    elif isinstance(space, spaces.Tuple):
+        for index, part in enumerate(space.spaces):
+            yield from leaves(part, (*path, index))
+    elif isinstance(space, (spaces.Box, *CATEGORICAL)):
+        yield path, space
+    else:
+        raise ValueError(
+            "Observations must be Box, Discrete, MultiDiscrete or MultiBinary, "
+            f"or a Dict or Tuple of these, got {space!r}."
+        )
+
+
+def check_observation_space(space: spaces.Space) -> None:
+    """Refuse a space that has no numbers to read."""
+    if not list(leaves(space)):
+        raise ValueError(f"The observation space is empty: {space!r}.")
+
+
+def layout(space: spaces.Space) -> dict[Path, tuple[int, ...]]:
+    """The shape of each part. A single number has the same shape however it is boxed."""
+    return {path: () if leaf.shape == (1,) else leaf.shape or () for path, leaf in leaves(space)}
+
+
+def label(path: Path) -> str:
+    return "/".join(map(str, path))
+
+
+def _reach(observations: Any, path: Path) -> Any:
+    for key in path:
+        container = Mapping if isinstance(key, str) else (Mapping, Sequence)
+        try:
+            if not isinstance(observations, container):
+                raise KeyError(key)
+            observations = observations[key]
+        except LookupError:
+            raise ValueError(f"The observation lacks the part {label(path)!r} that its space has.") from None
+    return observations
+
+
+def part(observations: Any, path: Path, space: spaces.Space, batched: bool = True) -> np.ndarray:
+    """The array at ``path``, checked against ``space``."""
+    return numbers(
+        _reach(observations, path), space.shape or (), f"observation {label(path)}".rstrip(), batched
+    )
+
+
+def is_image(space: spaces.Space) -> bool:
+    """Whether a part goes through an encoder: a large array of two or more axes."""
+    shape = space.shape or ()
+    large = math.prod(shape) >= (64 if space.dtype == np.uint8 else 512)
+    return isinstance(space, spaces.Box) and len(shape) >= 2 and large
+
+
+class Sensors:
+    """The columns of an observation. A discrete sensor takes one column per value, an image one per feature.
+
+    ``names[i]`` names sensor i, and ``owners[c]`` is the sensor behind column c.
+    """
+
+    def __init__(
+        self,
+        space: spaces.Space,
+        inferred: bool = False,
+        encoders: Mapping[str, Encoder] | None = None,
+        names: Sequence[str] | None = None,
+    ) -> None:
+        self.space, self.inferred, self.encoders = space, inferred, dict(encoders or {})
+        self._leaves = list(leaves(space))
+        self.names: list[str] = []
+        widths: list[int] = []
+        for path, leaf in self._leaves:
+            name, size = label(path), math.prod(leaf.shape or ())
+            if name in self.encoders:
+                size = self._features(name, np.zeros((1, *(leaf.shape or ())), leaf.dtype)).shape[1]
+            self._limit(sum(widths) + size)
+            widths += choices(leaf)[0].tolist() if self._one_hot(leaf) else [1] * size
+            self.names += [name] if name and size == 1 else [f"{name or 'obs'}[{i}]" for i in range(size)]
+        self.size = self._limit(sum(widths))
+        self.owners = np.repeat(np.arange(len(widths)), widths)
+        if names is not None and len(names) == len(self.names):
+            self.names = [str(name) for name in names]
+        self.plain = isinstance(space, spaces.Box) and not self.encoders
+        self._vector = space.shape if self.plain and len(space.shape or ()) == 1 else None
+
+    @staticmethod
+    def _limit(columns: int) -> int:
+        if not 0 < columns <= MOST_COLUMNS:
+            raise ValueError(
+                f"An observation must come to between 1 and {MOST_COLUMNS} numbers, got {columns}. "
+                "Leave parts out, or give images two or three axes so that they go through the encoder."
+            )
+        return columns
+
+    @staticmethod
+    def _one_hot(space: spaces.Space) -> bool:
+        return isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+
+    def _features(self, name: str, images: np.ndarray) -> np.ndarray:
+        features = np.asarray(self.encoders[name](images), float)
+        if features.ndim != 2 or len(features) != len(images):
+            raise ValueError(
+                f"The encoder must turn {len(images)} images into ({len(images)}, k) features, "
+                f"got shape {features.shape}."
+            )
+        return features
+
+    def _columns(self, path: Path, space: spaces.Space, values: np.ndarray) -> np.ndarray:
+        if label(path) in self.encoders:
+            # One image at a time: a batched network rounds differently, and verdicts must not depend on batching.
+            return np.concatenate([self._features(label(path), image[None]) for image in values])
+        values = values.reshape(len(values), math.prod(values.shape[1:]))
+        if not self._one_hot(space):
+            return values
+        blocks = []
+        for column, count, first in zip(values.T, *choices(space), strict=True):
+            block = (column[:, None] == first + np.arange(count)).astype(float)
+            # A reading that the space rules out is a broken sensor; one beyond inferred bounds is only novel.
+            block[~np.isfinite(column) if self.inferred else ~block.any(axis=1)] = np.nan
+            blocks.append(block)
+        return np.concatenate(blocks, axis=1)
+
+    def encode(self, observations: Any, batched: bool = True) -> np.ndarray:
+        """(rows, size) float64 from a batch of observations, or from one."""
+        blocks = [
+            self._columns(path, leaf, part(observations, path, leaf, batched)) for path, leaf in self._leaves
+        ]
+        rows = np.concatenate(blocks, axis=1, dtype=float)
+        if rows.shape[1] != self.size:
+            raise ValueError(
+                f"The encoder's features changed in number: {rows.shape[1]} columns, not {self.size}."
+            )
+        return np.ascontiguousarray(rows)
+
+    def write(self, observation: Any, row: np.ndarray) -> None:
+        """`encode` one observation into ``row``; a plain vector skips the general checks."""
+        if (
+            type(observation) is np.ndarray
+            and observation.shape == self._vector
+            and observation.dtype.kind == "f"
+        ):
+            row[...] = observation
+        else:
+            row[...] = self.encode(observation, batched=False)[0]
+
+    def parts(self, observations: Any) -> list[np.ndarray]:
+        """The arrays that make up a batch of observations."""
+        return [part(observations, path, leaf) for path, leaf in self._leaves]
+
+    def assemble(self, parts: Sequence[Any]) -> Any:
+        """The inverse of `parts`."""
+        remaining = iter(parts)
+
+        def build(space: spaces.Space) -> Any:
+            if isinstance(space, spaces.Dict):
+                return {key: build(inner) for key, inner in space.spaces.items()}
+            return tuple(map(build, space.spaces)) if isinstance(space, spaces.Tuple) else next(remaining)
+
+        return build(self.space)
+
+    def is_batch(self, observations: Any) -> bool:
+        """Whether ``observations`` has a leading batch axis."""
+        path, leaf = self._leaves[0]
+        return np.ndim(_reach(observations, path)) > len(leaf.shape or ())
+
+    def indices(self, chosen: Sequence[str | int]) -> list[int]:
+        """The sensors that ``chosen`` names: by index, by name, or all under one key."""
+        found: list[int] = []
+        for wanted in chosen:
+            matches = [
+                index
+                for index, name in enumerate(self.names)
+                if wanted in (index, name) or name.startswith((f"{wanted}[", f"{wanted}/"))
+            ]
+            if not matches:
+                raise ValueError(f"There is no sensor {wanted!r}. The sensors are {', '.join(self.names)}.")
+            found += matches
+        return found

@@ -1,0 +1,33 @@
+"""What every wrapper checks before it guards an environment."""
+
+import os
+
+from gymnasium import spaces
+
+from safeimitate.monitor import SafetyMonitor
+from safeimitate.spaces import Actions, layout
+
+MonitorOrPath = SafetyMonitor | str | os.PathLike[str]
+
+
+def bind(
+    monitor: MonitorOrPath, observation_space: spaces.Space, action_space: spaces.Space
+) -> SafetyMonitor:
+    """The calibrated monitor, loaded if it is a path, once it is known to suit one environment's spaces."""
+    if isinstance(monitor, str | os.PathLike):
+        monitor = SafetyMonitor.load(monitor)
+    if not isinstance(monitor, SafetyMonitor):
+        raise ValueError(f"monitor must be a SafetyMonitor or the path of a saved one, got {monitor!r}.")
+    sensors, own, given = monitor.judge.sensors, monitor.judge.actions, Actions(action_space)
+    same_choices = own.inferred or not own.categorical or own.space == action_space
+    for what, fits, fitted, found in (
+        ("observation", layout(sensors.space) == layout(observation_space), sensors.space, observation_space),
+        ("action", layout(own.space) == layout(action_space) and same_choices, own.space, action_space),
+        ("action", own.inferred or own.categorical == given.categorical, own.space, action_space),
+    ):
+        if not fits:
+            raise ValueError(
+                f"The environment's {what} space is {found}, but the monitor was fitted on {fitted}. "
+                "Wrap the environment as it was when the demonstrations were recorded."
+            )
+    return monitor

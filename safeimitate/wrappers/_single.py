@@ -1,0 +1,98 @@
+"""The guard around one Gymnasium environment."""
+
+import copy
+import os
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+
+from safeimitate.monitor import verdict
+from safeimitate.safety import HALT, KEEP, Responder, SafetyAction
+from safeimitate.wrappers._binding import MonitorOrPath, bind
+
+
+class SafetyWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
+    """Judges each action before it runs, and puts the verdict in ``info["safety"]``.
+
+    That dict holds ``alarm``, ``p_value``, ``statistic``, ``cause``, ``sensor``, ``intervened``, ``halted``
+    and ``executed_action``. A new calibration of the monitor takes effect at the next ``reset``.
+
+    Args:
+        env: The environment, wrapped as it was for the demonstrations.
+        monitor: A calibrated monitor, or the path of a saved one.
+        on_alarm: The safety action. None only reports.
+    """
+
+    def __init__(self, env: gym.Env, monitor: MonitorOrPath, on_alarm: SafetyAction | None = None) -> None:
+        if not isinstance(env, gym.Env) or hasattr(env, "single_action_space"):
+            raise ValueError(
+                f"env must be one Gymnasium environment, got a {type(env).__name__}. For vector environments, "
+                "use VectorSafetyWrapper or safeimitate.sb3.VecSafetyWrapper."
+            )
+        recorded = os.fspath(monitor) if isinstance(monitor, os.PathLike) else monitor
+        gym.utils.RecordConstructorArgs.__init__(
+            self, monitor=recorded, on_alarm=on_alarm, _disable_deepcopy=True
+        )
+        gym.Wrapper.__init__(self, env)
+        self.monitor, self.on_alarm = bind(monitor, env.observation_space, env.action_space), on_alarm
+        self._observation: Any = None
+        self._info: dict[str, Any] = {}
+        self._start()
+
+    def _start(self) -> None:
+        self._run = self.monitor.start()
+        self._responder = None
+        if self.on_alarm is not None:
+            self._responder = Responder(self.on_alarm, self.monitor, self.env.action_space, self._run.desk, 0)
+
+    def _see(self, observation: Any, info: dict[str, Any]) -> None:
+        self._run.observe(observation)
+        # The caller may change the array that it gets, and the safety action must not see that.
+        keep = self._responder is not None and type(observation) is np.ndarray
+        self._observation, self._info = observation.copy() if keep else observation, info
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        if self.monitor.judge is not self._run.judge:
+            self._start()
+        self._observation = None
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._run.reset()
+        if self._responder is not None:
+            self._responder.reset()
+        self._see(observation, info)
+        return observation, info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        run, seen = self._run, self._observation
+        if seen is None:
+            raise gym.error.ResetNeeded("Call reset() on the SafetyWrapper before step().")
+        p_value, statistic, cause, column = run.propose(seen, action)
+        safety = {
+            "alarm": False,
+            "p_value": p_value,
+            "statistic": statistic,
+            "cause": None,
+            "sensor": None,
+            "intervened": False,
+            "halted": False,
+            "executed_action": None,
+        }
+        if cause >= 0:
+            found = verdict(run.judge, p_value, statistic, cause, column)
+            safety.update(alarm=True, cause=found.cause, sensor=found.sensor)
+            answer = (
+                KEEP if self._responder is None else self._responder.respond(seen, action, found, self._info)
+            )
+            if answer is HALT:
+                safety.update(intervened=True, halted=True)
+                return copy.deepcopy(seen), 0.0, False, True, {**copy.deepcopy(self._info), "safety": safety}
+            if answer is not KEEP:
+                action, safety["intervened"] = answer, True
+                run.executed(action)
+        safety["executed_action"] = action.copy() if type(action) is np.ndarray else action
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self._see(observation, info)
+        return observation, reward, terminated, truncated, {**info, "safety": safety}
