@@ -1,5 +1,8 @@
+from . import assurance as assurance
 from . import conformal as conformal
 from . import detectors as detectors
+from .assurance import Evaluation as Evaluation
+from .assurance import evaluate as evaluate
 from .conformal import OpenSetClassifier as OpenSetClassifier
 from .episodes import Episode as Episode
 from .episodes import as_policy as as_policy

@@ -1,0 +1,30 @@
+"""What an episode says about its own fault and failure."""
+
+from typing import Any
+
+import numpy as np
+
+from safeimitate.episodes import Episode
+
+
+def reported(episode: Episode, key: str) -> Any:
+    """The last value of ``info[key]`` that is not None, if there is one."""
+    return next((info[key] for info in reversed(episode.infos or ()) if info.get(key) is not None), None)
+
+
+def has_failed(episode: Episode) -> bool | None:
+    """The episode's own mark, or else what ``info["failure"]`` says; None if neither is there."""
+    if episode.failed is not None or reported(episode, "failure") is None:
+        return episode.failed
+    return any(info.get("failure") for info in episode.infos or ())
+
+
+def failure_step(episode: Episode) -> int:
+    """The step whose action ends in failure: the first with ``info["failure"]``, or else the last."""
+    return next((t for t, info in enumerate(episode.infos or ()) if info.get("failure")), len(episode) - 1)
+
+
+def check_whole(name: str, value: Any, least: int) -> None:
+    """Refuse a count of steps or episodes that is not one."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise ValueError(f"{name} must be a whole number, at least {least}, got {value!r}.")

@@ -1,0 +1,162 @@
+"""One row per monitor and episode: when the alarm came, and what that was worth."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from safeimitate.assurance._conditions import NOMINAL
+from safeimitate.assurance._outcome import check_whole, failure_step, has_failed, reported
+from safeimitate.episodes import Episode
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+#: The columns and their types. A measure is NaN in the episodes that it says nothing about.
+COLUMNS = {
+    "monitor": None,
+    "fault": None,
+    "episode": "int64",
+    "seed": "Int64",
+    "steps": "int64",
+    "onset": "Int64",
+    "faulty": "bool",
+    "fault_sensor": "Int64",
+    "failed": "boolean",
+    "failure_step": "Int64",
+    "alarm_step": "Int64",
+    "cause": None,
+    "sensor": "Int64",
+    "false_alarm": "float64",
+    "caught": "float64",
+    "delay": "float64",
+    "warned": "float64",
+    "right_sensor": "float64",
+    "auroc": "float64",
+}
+
+
+def check_monitors(monitors: Any) -> dict[str, Any]:
+    """The monitors by name; a single one is called "monitor"."""
+    named = dict(monitors) if isinstance(monitors, Mapping) else {"monitor": monitors}
+    if not named:
+        raise ValueError("monitors is empty. Pass a calibrated monitor, or a dict of them by name.")
+    for name, monitor in named.items():
+        if not isinstance(name, str) or not callable(getattr(monitor, "score", None)):
+            raise ValueError(
+                f"monitors must map names to objects with score(episode); {name!r} is a {type(monitor).__name__}."
+            )
+        if not getattr(monitor, "is_calibrated", True):
+            raise ValueError(f"The monitor {name!r} is not calibrated. Call its calibrate() first.")
+    return named
+
+
+def judge_episodes(
+    conditions: Mapping[str, Sequence[Episode]], monitors: Any, *, within: int = 25, lead: int = 5
+) -> "pd.DataFrame":
+    """Score recorded episodes with every monitor, giving one row per monitor, condition and episode.
+
+    Args:
+        conditions: Unguarded episodes by the fault's name, and under "nominal" those with no fault.
+        monitors: A calibrated monitor, or several by name. Anything serves whose ``score(episode)`` has
+            ``alarm`` and ``statistic``, one entry per action, and optionally ``cause`` and ``sensor``.
+        within: A fault is ``caught`` if the first alarm comes 0 to this many steps after its onset.
+        lead: A failure is ``warned`` of if the first alarm comes at least this many steps before it.
+    """
+    if not isinstance(conditions, Mapping) or not all(
+        isinstance(group, Sequence) and all(isinstance(episode, Episode) for episode in group)
+        for group in conditions.values()
+    ):
+        raise ValueError("conditions must map 'nominal' and each fault's name to a list of Episode.")
+    return judge(sorted(conditions.items(), key=lambda item: item[0] != NOMINAL), monitors, within, lead)
+
+
+def judge(
+    conditions: Iterable[tuple[str, Sequence[Episode]]], monitors: Any, within: int, lead: int
+) -> "pd.DataFrame":
+    """`judge_episodes` on conditions that come one at a time, the nominal one first."""
+    import pandas as pd
+
+    check_whole("within", within, 0)
+    check_whole("lead", lead, 0)
+    monitors = check_monitors(monitors)
+    rows: dict[str, list[dict[str, Any]]] = {name: [] for name in monitors}
+    references = dict.fromkeys(monitors, np.empty(0))
+    for fault, episodes in conditions:
+        facts = [_facts(fault, index, episode) for index, episode in enumerate(episodes)]
+        for name, monitor in monitors.items():
+            calm = [np.empty(0)]
+            for fact, episode in zip(facts, episodes, strict=True):
+                alarm, statistic = _score(name, monitor, episode)
+                row = {"monitor": name, **fact, **alarm}
+                rows[name].append(row | _measures(row, within, lead))
+                if row["faulty"] and references[name].size:
+                    rows[name][-1]["auroc"] = _auroc(references[name], statistic[row["onset"] :])
+                if fault == NOMINAL and not row["failed"]:
+                    calm.append(statistic)
+            if fault == NOMINAL:
+                references[name] = np.sort(np.concatenate(calm))
+    flat = [row for own in rows.values() for row in own]
+    return pd.DataFrame(
+        {key: pd.Series([row.get(key) for row in flat], dtype=kind) for key, kind in COLUMNS.items()}
+    )
+
+
+def _facts(fault: str, index: int, episode: Episode) -> dict[str, Any]:
+    if episode.intervened:
+        raise ValueError(
+            f"A safety action intervened in episode {index} of {fault!r}, which hides what would have "
+            "happened. Evaluate without a safety action, or use si.certify() for the guarded system."
+        )
+    failed, onset = has_failed(episode), None
+    if fault != NOMINAL:
+        onset = reported(episode, "fault_onset") or 0
+        check_whole(f'info["fault_onset"] of {fault!r}', onset, 0)
+    return {
+        "fault": fault,
+        "episode": index,
+        "seed": episode.seed,
+        "steps": len(episode),
+        "onset": onset,
+        "faulty": onset is not None and onset < len(episode),
+        "fault_sensor": None if onset is None else reported(episode, "fault_sensor"),
+        "failed": failed,
+        "failure_step": failure_step(episode) if failed else None,
+    }
+
+
+def _score(name: str, monitor: Any, episode: Episode) -> tuple[dict[str, Any], np.ndarray]:
+    trace = monitor.score(episode)
+    alarm, statistic = np.asarray(trace.alarm, bool), np.asarray(trace.statistic, float)
+    if not alarm.shape == statistic.shape == (len(episode),):
+        raise ValueError(
+            f"The monitor {name!r} must give one alarm and one statistic for each of {len(episode)} actions, "
+            f"got shapes {alarm.shape} and {statistic.shape}."
+        )
+    found: dict[str, Any] = dict.fromkeys(("alarm_step", "cause", "sensor"))
+    if alarm.any():
+        found = {key: getattr(trace, key, None) for key in found} | {"alarm_step": int(alarm.argmax())}
+    return found, np.where(np.isnan(statistic), np.inf, statistic)
+
+
+def _measures(row: dict[str, Any], within: int, lead: int) -> dict[str, float]:
+    first = np.inf if row["alarm_step"] is None else row["alarm_step"]
+    measures = {}
+    if row["fault"] == NOMINAL and not row["failed"]:
+        measures["false_alarm"] = first < np.inf
+    if row["failed"] and (row["faulty"] or row["fault"] == NOMINAL):
+        measures["warned"] = first <= row["failure_step"] - lead
+    if row["faulty"]:
+        delay = first - row["onset"]
+        measures["caught"] = 0 <= delay <= within
+        if 0 <= delay < np.inf:
+            measures["delay"] = delay
+            if row["fault_sensor"] is not None:
+                measures["right_sensor"] = row["sensor"] == row["fault_sensor"]
+    return {key: float(value) for key, value in measures.items()}
+
+
+def _auroc(nominal: np.ndarray, faulty: np.ndarray) -> float:
+    """The chance that a faulty step outscores one of the sorted nominal ones, with ties counting half."""
+    below = np.searchsorted(nominal, faulty, "left") + np.searchsorted(nominal, faulty, "right")
+    return float(below.mean() / (2 * len(nominal)))
