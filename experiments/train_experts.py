@@ -17,9 +17,9 @@ import gymnasium as gym
 import joblib
 import numpy as np
 import pandas as pd
+from safeimitate_envs import FAULT_GROUPS, SEVERITIES, TASKS
 
 from experiments._common import parser, run_jobs
-from safeimitate_envs import FAULT_GROUPS, SEVERITIES, TASKS
 
 # A larger bonus for staying up than Hopper's own trades a little speed for a gait that does not fall.
 ENV_OPTIONS: dict[str, dict[str, Any]] = {"Hopper": {"healthy_reward": 2.0}, "HalfCheetah": {}}
@@ -76,7 +76,8 @@ def train(name: str, out: Path, quick: bool) -> None:
 
     class NoisyNormalize(VecNormalize):
         def step_wait(self) -> tuple:
-            observations, *rest = super().step_wait()
+            result: Any = super().step_wait()
+            observations, *rest = result
             return (observations + NOISE * rng.standard_normal(observations.shape), *rest)
 
     torch.set_num_threads(1)
@@ -156,7 +157,7 @@ def measure(name: str, episodes: int) -> dict[str, Any]:
 
 
 def failure_rates(name: str, episodes: int) -> dict[str, str]:
-    """Per cent of the expert's episodes that fail: nominal, and under each fault (mild / severe) with noise."""
+    """Per cent of the expert's episodes that fail: nominal, and under each fault (mild / severe)."""
     task = TASKS[name]
 
     def rate(env: gym.Env, episodes: int) -> str:

@@ -31,9 +31,9 @@ class _Disc(NamedTuple):
 class Courier(gym.Env):
     """Drive to the depot, around a red crate and past or over a harmless green mat.
 
-    The action is the commanded velocity in [-1, 1]². The observation holds the position, the velocity in units
-    of the top speed, the offsets of the crate and the mat, and the colour of the surroundings, to which each
-    object adds more the nearer it is. An unknown object has no offset of its own and shows only in the colour.
+    The action is the commanded velocity in [-1, 1]². The observation holds the position, the velocity in
+    units of the top speed, the offsets of the crate and the mat, and the colour of the surroundings, to which
+    each object adds more the nearer it is. An unknown object has no offset and shows only in the colour.
     With ``pixels=True`` the observation is a 32×32 RGB view from above.
 
     Touching a harmful object or leaving the floor ends the episode with ``crashed`` set.

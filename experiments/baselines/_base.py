@@ -47,7 +47,8 @@ class Baseline:
             isinstance(observation_space, boxes) and isinstance(action_space, boxes | gym.spaces.Discrete)
         ):
             raise ValueError(
-                f"Baselines need Box observations and Box or Discrete actions, got {observation_space} and {action_space}."
+                f"Baselines need Box observations and Box or Discrete actions, got "
+                f"{observation_space} and {action_space}."
             )
         self.seed, self.effort = seed, effort
         self._action_space: Any = action_space

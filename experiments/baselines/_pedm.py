@@ -12,7 +12,7 @@ _LOG_VARIANCE = (-14.0, 2.0)  # soft bounds, in standardised units
 
 
 class PEDM(Baseline):
-    """The least mean squared error between the observed change of state and 200 draws from each of 5 models."""
+    """The least mean squared error between the change of state and 200 draws from each of 5 models."""
 
     name = "pedm"
     window = 2

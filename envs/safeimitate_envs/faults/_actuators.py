@@ -46,10 +46,6 @@ class _ForceFault(ActionFault):
         simulator = find_simulator(env)
         self._gears = simulator if isinstance(simulator, Geared) and not self._continuous else None
 
-    def begin(self) -> None:
-        if self._gears:
-            self._gears.restore()
-
 
 class WeakActuator(_ForceFault):
     """Loses the share ``severity`` of its force.
@@ -70,7 +66,8 @@ class WeakActuator(_ForceFault):
         if self._continuous:
             return self._bounded(self._rest + (1 - self.severity) * (self._bounded(action) - self._rest))
         if self._gears:
-            self._gears.drive(action, 1 - self.severity, 0.0)
+            if self.age == 0:
+                self._gears.scale_force(1 - self.severity)
             return action
         return self._rest if self._strikes() else action
 
@@ -85,7 +82,6 @@ class ActuatorOffset(_ForceFault):
     _offset: Any
 
     def begin(self) -> None:
-        super().begin()
         space = self._space
         if self._continuous:
             full = np.where(space.bounded_below & space.bounded_above, space.high / 2 - space.low / 2, 1.0)
@@ -99,7 +95,7 @@ class ActuatorOffset(_ForceFault):
         if self._continuous:
             return self._bounded(self._bounded(action) + self._offset)
         if self._gears:
-            self._gears.drive(action, 1.0, self._sign * self.severity)
+            self._gears.add_force(self._sign * self.severity, first=self.age == 0)
             return action
         return self._offset if self._strikes() else action
 

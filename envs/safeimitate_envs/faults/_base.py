@@ -34,9 +34,9 @@ class SeededWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
 class Fault(SeededWrapper):
     """The base of all faults. Until its onset, an episode equals the nominal one of the same seed.
 
-    ``onset`` is a step, or a ``range`` or ``(start, stop)`` pair from which one is drawn per episode, ``stop``
-    excluded. Reset and step infos get ``true_observation`` and ``fault_onset``, the index of the first
-    decision affected (the earliest, where faults are stacked).
+    ``onset`` is a step, or a ``range`` or ``(start, stop)`` pair from which one is drawn per episode,
+    ``stop`` excluded. Reset and step infos get ``true_observation`` and ``fault_onset``, the index of the
+    first decision affected (the earliest, where faults are stacked).
 
     A new fault overrides ``begin``, ``act`` or ``read``.
     """

@@ -25,7 +25,7 @@ class _Sensors:
         scales = np.array(scale, dtype=float).ravel()
         if scales.size not in (1, space.low.size) or not np.all(np.isfinite(scales) & (scales >= 0)):
             raise ValueError(
-                f"scale must be one finite number >= 0, or {space.low.size} of them, got {scale}."
+                f"scale must be one finite number >= 0, or {space.low.size} of them, got {scale!r}."
             )
         self.scale = np.broadcast_to(scales, space.low.size)
 
@@ -175,7 +175,7 @@ class NoisySensor(SensorFault):
 
 
 class AutocorrelatedNoise(SensorFault):
-    """The noise that an inner ``SensorNoise`` adds gets the lag-one correlation ``severity``, at equal variance."""
+    """An inner ``SensorNoise``'s noise gets the lag-one correlation ``severity``, at equal variance."""
 
     limits = (0.0, 1.0)
 

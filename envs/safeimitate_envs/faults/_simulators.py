@@ -1,15 +1,40 @@
 """How to change the physics of each simulator, and how to put it back."""
 
-import copy
 import math
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+_CLASS_VALUE = (
+    ...
+)  # marks an attribute that the instance did not override; unlike object(), it survives copying
+
+
+class _RestoringReset:
+    """Stands in for a changed environment's ``reset``, so the change ends whichever wrapper resets it."""
+
+    def __init__(self, env: Any) -> None:
+        self._env = env
+        self.attributes: dict[str, Any] = {"reset": vars(env).get("reset", _CLASS_VALUE)}
+        self.arrays: list[tuple[np.ndarray, np.ndarray]] = []
+
+    def __call__(self, **arguments: Any) -> Any:
+        for name, value in self.attributes.items():
+            if value is _CLASS_VALUE:
+                delattr(self._env, name)
+            else:
+                setattr(self._env, name, value)
+        for array, values in reversed(self.arrays):
+            array[:] = values
+        return self._env.reset(**arguments)
+
 
 class Simulator:
-    """Changes go through ``_set``, which keeps the first value for ``restore``."""
+    """Changes last until the next reset, and those of several faults add up.
+
+    ``first`` is true at a fault's onset, for the simulators in which one change covers all later steps.
+    """
 
     state_size = 2
     masses: tuple[str, ...] = ()
@@ -17,29 +42,27 @@ class Simulator:
 
     def __init__(self, env: Any) -> None:
         self._env = env
-        self._originals: dict[str, Any] = {}
 
-    def _original(self, name: str) -> Any:
-        if name not in self._originals:
-            self._originals[name] = getattr(self._env, name)
-        return self._originals[name]
+    def _undo(self) -> _RestoringReset:
+        if not isinstance(self._env.reset, _RestoringReset):
+            self._env.reset = _RestoringReset(self._env)
+        return self._env.reset
 
     def _set(self, name: str, value: Any) -> None:
-        self._original(name)
+        self._undo().attributes.setdefault(name, vars(self._env).get(name, _CLASS_VALUE))
         setattr(self._env, name, value)
 
-    def restore(self) -> None:
-        while self._originals:
-            setattr(self._env, *self._originals.popitem())
+    def _scale(self, name: str, factor: float) -> None:
+        self._set(name, np.multiply(factor, getattr(self._env, name)).tolist())
 
     def scale_mass(self, factor: float) -> None:
         for name in self.masses:
-            self._set(name, factor * self._original(name))
+            self._scale(name, factor)
 
     def scale_gravity(self, factor: float) -> None:
-        self._set(self.gravity, factor * self._original(self.gravity))
+        self._scale(self.gravity, factor)
 
-    def blow(self, share: float) -> None:
+    def blow(self, share: float, first: bool) -> None:
         """Push sideways with this share of the weight during the coming step."""
         raise NotImplementedError
 
@@ -58,33 +81,42 @@ class Simulator:
 class Geared(Simulator):
     """A simulator whose Discrete actions stand for a force that can be changed."""
 
-    def drive(self, action: int, gain: float, offset: float) -> None:
-        """During the coming step, apply ``gain * force + offset``, in units of the full force."""
+    force: str
+
+    def scale_force(self, factor: float) -> None:
+        self._scale(self.force, factor)
+
+    def add_force(self, share: float, first: bool) -> None:
+        """Add this share of the full force during the coming step."""
         raise NotImplementedError
 
 
 class _CartPole(Geared):
     state_size = 4
     masses = ("masscart", "masspole", "total_mass", "polemass_length")
+    force = "force_mag"
 
-    def blow(self, share: float) -> None:
-        # The wind catches the pole alone: these are the cart-pole's equations with that force added.
+    def blow(self, share: float, first: bool) -> None:
+        self._push(on_cart=0.0, on_pole=share * self._env.masspole * self._env.gravity)
+
+    def add_force(self, share: float, first: bool) -> None:
+        self._push(on_cart=share * self._env.force_mag, on_pole=0.0)
+
+    def _push(self, on_cart: float, on_pole: float) -> None:
+        """Add to the speeds what the cart-pole's equations give for these horizontal forces."""
         env, cos = self._env, math.cos(self._env.state[2])
-        pole_share = env.masspole / env.total_mass
-        push = share * env.gravity
-        angular = push * cos * (1 - pole_share) / (env.length * (4 / 3 - pole_share * cos**2))
-        linear = pole_share * (push - env.length * angular * cos)
-        self._kick((0.0, env.tau * linear, 0.0, env.tau * angular))
-
-    def drive(self, action: int, gain: float, offset: float) -> None:
-        self._set("force_mag", self._original("force_mag") * (gain + (offset if action == 1 else -offset)))
+        pole_share, common = env.masspole / env.total_mass, (on_cart + on_pole) / env.total_mass
+        angular = cos * (on_pole / env.masspole - common) / (env.length * (4 / 3 - pole_share * cos**2))
+        linear = common - pole_share * env.length * angular * cos
+        # Euler's step moves the positions with the old speeds, so take back what the new ones would add.
+        self._kick(env.tau * np.array([-env.tau * linear, linear, -env.tau * angular, angular]))
 
 
 class _Pendulum(Simulator):
     masses = ("m",)
     gravity = "g"
 
-    def blow(self, share: float) -> None:
+    def blow(self, share: float, first: bool) -> None:
         env = self._env
         self._kick((0.0, 1.5 * share * env.g / env.l * math.cos(env.state[0]) * env.dt))
 
@@ -93,14 +125,16 @@ class _Pendulum(Simulator):
 
 
 class _MountainCar(Geared):
-    def scale_mass(self, factor: float) -> None:
-        self._set("force", self._original("force") / factor)
+    force = "force"
 
-    def blow(self, share: float) -> None:
+    def scale_mass(self, factor: float) -> None:
+        self.scale_force(1 / factor)
+
+    def blow(self, share: float, first: bool) -> None:
         self._kick((0.0, share * self._env.gravity))
 
-    def drive(self, action: int, gain: float, offset: float) -> None:
-        self._kick((0.0, self._env.force * ((gain - 1) * (action - 1) + offset)))
+    def add_force(self, share: float, first: bool) -> None:
+        self._kick((0.0, share * self._env.force))
 
 
 class _ExtraGravity:
@@ -117,21 +151,18 @@ class _ExtraGravity:
 class _Acrobot(Geared):
     state_size = 4
     masses = ("LINK_MASS_1", "LINK_MASS_2", "LINK_MOI")
+    force = "AVAIL_TORQUE"
 
     def scale_gravity(self, factor: float) -> None:
-        self._set("_dsdt", _ExtraGravity(self._original("_dsdt"), factor - 1, 0.0))
+        self._set("_dsdt", _ExtraGravity(self._env._dsdt, factor - 1, 0.0))
 
-    def blow(self, share: float) -> None:
-        if not self._originals:
-            self._set("_dsdt", _ExtraGravity(self._original("_dsdt"), share, math.pi / 2))
+    def blow(self, share: float, first: bool) -> None:
+        if first:
+            self._set("_dsdt", _ExtraGravity(self._env._dsdt, share, math.pi / 2))
 
-    def restore(self) -> None:
-        if self._originals.pop("_dsdt", None):
-            vars(self._env).pop("_dsdt", None)
-        super().restore()
-
-    def drive(self, action: int, gain: float, offset: float) -> None:
-        self._set("AVAIL_TORQUE", [gain * torque + offset for torque in self._original("AVAIL_TORQUE")])
+    def add_force(self, share: float, first: bool) -> None:
+        if first:
+            self._set(self.force, [torque + share for torque in self._env.AVAIL_TORQUE])
 
     def _observe(self) -> np.ndarray:
         return self._env._get_ob()
@@ -140,11 +171,9 @@ class _Acrobot(Geared):
 class _Courier(Simulator):
     state_size = 4
     masses = ("mass",)
+    gravity = "friction"
 
-    def scale_gravity(self, factor: float) -> None:
-        self._set("friction", factor * self._original("friction"))
-
-    def blow(self, share: float) -> None:
+    def blow(self, share: float, first: bool) -> None:
         self._set("wind", share)
 
     def _observe(self) -> np.ndarray:
@@ -164,9 +193,9 @@ class _LunarLander(Simulator):
 
     def scale_gravity(self, factor: float) -> None:
         for body in self._bodies():
-            body.gravityScale = factor
+            body.gravityScale *= factor
 
-    def blow(self, share: float) -> None:
+    def blow(self, share: float, first: bool) -> None:
         # Like the simulator's own wind, it spares a lander that has touched down on the frictionless pad.
         if not any(leg.ground_contact for leg in self._env.legs):
             for body in self._bodies():
@@ -184,41 +213,32 @@ class _LunarLander(Simulator):
 
 
 class _MuJoCo(Simulator):
-    masses = ("body_mass", "body_inertia", "dof_armature")
+    masses = ("body_mass", "body_subtreemass", "body_inertia", "dof_armature", "dof_M0")
+    # The contact solver's inverse masses, which the compiler derives from those.
+    inverse_masses = ("body_invweight0", "dof_invweight0", "tendon_invweight0")
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         self.state_size = env.model.nq + env.model.nv
-        self._gravity: dict[int, float] = {}
 
-    def _write(self, arrays: dict[str, np.ndarray]) -> None:
-        import mujoco
-
-        model = self._env.model
-        for name, values in arrays.items():
-            getattr(model, name)[:] = values
-        mujoco.mj_setConst(model, mujoco.MjData(model))  # scratch data: the call overwrites the state
+    def _write(self, array: np.ndarray, values: np.ndarray) -> None:
+        self._undo().arrays.append((array, array.copy()))
+        array[:] = values
 
     def scale_mass(self, factor: float) -> None:
-        self._originals = {name: copy.copy(getattr(self._env.model, name)) for name in self.masses}
-        self._write({name: factor * values for name, values in self._originals.items()})
+        for names, multiple in ((self.masses, factor), (self.inverse_masses, 1 / factor)):
+            for name in names:
+                array = getattr(self._env.model, name)
+                self._write(array, multiple * array)
 
     def scale_gravity(self, factor: float) -> None:
         gravity = self._env.model.opt.gravity
-        gravity[2] = factor * self._gravity.setdefault(2, gravity[2])
+        self._write(gravity, factor * gravity)
 
-    def blow(self, share: float) -> None:
-        gravity = self._env.model.opt.gravity
-        if not self._gravity:
-            gravity[0] = self._gravity.setdefault(0, gravity[0]) + share * abs(gravity[2])
-
-    def restore(self) -> None:
-        while self._gravity:
-            axis, value = self._gravity.popitem()
-            self._env.model.opt.gravity[axis] = value
-        if self._originals:
-            self._write(self._originals)
-            self._originals = {}
+    def blow(self, share: float, first: bool) -> None:
+        if first:
+            gravity = self._env.model.opt.gravity
+            self._write(gravity, gravity + np.array([share * abs(gravity[2]), 0.0, 0.0]))
 
     def _kick(self, shift: Any) -> None:
         env = self._env

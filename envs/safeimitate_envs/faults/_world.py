@@ -26,9 +26,6 @@ class _SimulatorFault(Fault):
         super().__init__(env, severity, onset, **arguments)
         self._simulator = simulator
 
-    def begin(self) -> None:
-        self._simulator.restore()
-
 
 class ChangedMass(_SimulatorFault):
     """Every mass and inertia is multiplied by ``1 + severity``, until the next reset."""
@@ -57,7 +54,7 @@ class Wind(_SimulatorFault):
 
     def act(self, action: Any) -> Any:
         if self.age >= 0:
-            self._simulator.blow(self._sign * self.severity)
+            self._simulator.blow(self._sign * self.severity, first=self.age == 0)
         return action
 
 
@@ -81,7 +78,7 @@ class NovelStart(_SimulatorFault):
             or not 0 < self._shifts.shape[1] <= size
             or not np.isfinite(self._shifts).all()
         ):
-            raise ValueError(f"shifts must be rows of 1 to {size} finite numbers, got {shifts}.")
+            raise ValueError(f"shifts must be rows of 1 to {size} finite numbers, got {shifts!r}.")
 
     def read(self, observation: np.ndarray, info: dict[str, Any]) -> np.ndarray:
         if self.age > 0:
