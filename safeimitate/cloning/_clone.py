@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from safeimitate._compile import kernel
+from safeimitate._compile import inlined
 from safeimitate.cloning._networks import LOG_SPREAD, Activations, Networks, activations, forward
 from safeimitate.cloning._units import Steps, Units, show_state
 
@@ -30,7 +30,7 @@ def beliefs(units: Units, networks: Networks) -> Beliefs:
     return Beliefs(np.zeros(shape), np.zeros(shape), activations(networks))
 
 
-@kernel
+@inlined
 def _vote(units: Units, out: Beliefs) -> None:
     logits, centre = out.work.outputs, out.centre
     centre[:] = 0
@@ -50,7 +50,7 @@ def _vote(units: Units, out: Beliefs) -> None:
         centre[2, c] = 0.5 * (centre[0, c] + centre[1, c])
 
 
-@kernel
+@inlined
 def _average(units: Units, out: Beliefs) -> None:
     outputs, dimensions = out.work.outputs, len(units.classes)
     for k in range(dimensions):
@@ -73,7 +73,7 @@ def _average(units: Units, out: Beliefs) -> None:
         out.variance[2, k] = 0.5 * (out.variance[0, k] + out.variance[1, k]) + 0.25 * gap * gap
 
 
-@kernel
+@inlined
 def believe(units: Units, networks: Networks, state: np.ndarray, out: Beliefs) -> None:
     show_state(units, state, out.work.inputs, 0)
     forward(networks, out.work)
@@ -83,7 +83,7 @@ def believe(units: Units, networks: Networks, state: np.ndarray, out: Beliefs) -
         _average(units, out)
 
 
-@kernel
+@inlined
 def decide(units: Units, beliefs: Beliefs, actions: np.ndarray, row: int) -> None:
     """Write the joint decision, in raw units, to ``actions[row]``."""
     first = 0

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from safeimitate._compile import kernel
+from safeimitate._compile import inlined, kernel
 from safeimitate.cloning._networks import LOG_SPREAD, Activations, Networks, activations, forward
 from safeimitate.cloning._units import Steps, Units, show_state
 
@@ -43,7 +43,7 @@ def dynamics_inputs(units: Units) -> int:
     return 2 * len(units.columns) + 2 * units.action_features + 1
 
 
-@kernel
+@inlined
 def _show_control(units: Units, control: np.ndarray, inputs: np.ndarray, row: int, at: int) -> int:
     for k, count in enumerate(units.classes):
         for c in range(count):
@@ -57,7 +57,7 @@ def _show_control(units: Units, control: np.ndarray, inputs: np.ndarray, row: in
     return at
 
 
-@kernel
+@inlined
 def _show_step(
     units: Units,
     pace: np.ndarray,
@@ -78,7 +78,7 @@ def _show_step(
     inputs[row, at] = last == before
 
 
-@kernel
+@inlined
 def forecast(
     units: Units,
     dynamics: Dynamics,

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from safeimitate._compile import kernel
+from safeimitate._compile import inlined
 
 LOG_SPREAD = (-6.0, 3.0)  # the range of a predicted log spread, in units of the target's own spread
 _ONE = np.float32(1)
@@ -50,7 +50,7 @@ def activations(networks: Networks) -> Activations:
     )
 
 
-@kernel
+@inlined
 def _affine(weights: np.ndarray, m: int, x: np.ndarray, source: int, out: np.ndarray, target: int) -> None:
     n, width = weights.shape[1] - 1, weights.shape[2]
     for j in range(width):
@@ -72,7 +72,7 @@ def _affine(weights: np.ndarray, m: int, x: np.ndarray, source: int, out: np.nda
             out[target, j] += a * weights[m, i, j]
 
 
-@kernel
+@inlined
 def _silu(hidden: np.ndarray, row: int) -> None:
     # exp(-x) as a Taylor polynomial of -x/32, squared five times: unlike math.exp, this vectorises.
     for j in range(hidden.shape[1]):
@@ -85,7 +85,7 @@ def _silu(hidden: np.ndarray, row: int) -> None:
         hidden[row, j] = x / (_ONE + e)
 
 
-@kernel
+@inlined
 def forward(networks: Networks, work: Activations) -> None:
     """Fill ``work.outputs`` with every member's output for ``work.inputs``."""
     for m in range(networks.first.shape[0]):

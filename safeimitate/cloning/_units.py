@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from safeimitate._compile import kernel
+from safeimitate._compile import inlined
 from safeimitate.detectors import centre_and_scale
 from safeimitate.spaces import Actions
 
@@ -84,7 +84,7 @@ def fit_units(episodes: Sequence[Steps], columns: np.ndarray, actions: Actions) 
     )
 
 
-@kernel
+@inlined
 def read_state(units: Units, observations: np.ndarray, row: int, state: np.ndarray) -> int:
     """Standardise one observation into ``state``; the first column that is not finite or overflows, or -1."""
     broken = -1
@@ -95,7 +95,7 @@ def read_state(units: Units, observations: np.ndarray, row: int, state: np.ndarr
     return broken
 
 
-@kernel
+@inlined
 def read_control(units: Units, actions: np.ndarray, row: int, control: np.ndarray) -> bool:
     """Standardise one action into ``control``; whether it is finite and does not overflow."""
     sound = True
@@ -105,7 +105,7 @@ def read_control(units: Units, actions: np.ndarray, row: int, control: np.ndarra
     return sound
 
 
-@kernel
+@inlined
 def show_state(units: Units, state: np.ndarray, inputs: np.ndarray, row: int) -> None:
     """Write ``state`` as a network sees it to the start of ``inputs[row]``."""
     for j in range(len(state)):

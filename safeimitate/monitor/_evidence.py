@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from safeimitate._compile import kernel
+from safeimitate._compile import inlined, kernel
 
 
 class Channels(NamedTuple):
@@ -26,7 +26,7 @@ class Channels(NamedTuple):
     width: np.ndarray
 
 
-@kernel
+@inlined
 def accumulate(channels: Channels, readings: np.ndarray, levels: np.ndarray, heights: np.ndarray) -> None:
     """Move each channel's level towards its reading, and write its height."""
     for c in range(len(levels)):

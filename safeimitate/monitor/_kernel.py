@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from safeimitate._compile import kernel
+from safeimitate._compile import inlined, kernel
 from safeimitate._pinned import Pinned
 from safeimitate.cloning import believe, forecast, read_control, read_state
 from safeimitate.conformal import p_value
@@ -23,7 +23,7 @@ from safeimitate.monitor._signals import (
 )
 
 
-@kernel
+@inlined
 def _read_decision(model: Model, memory: Memory, scratch: Scratch, slot: int, readings: np.ndarray) -> None:
     """The state, action and incongruence signals."""
     units, step = model.units, memory.steps[slot]
@@ -49,7 +49,7 @@ def _read_decision(model: Model, memory: Memory, scratch: Scratch, slot: int, re
         readings[INCONGRUENCE] = incongruence(units, scratch.beliefs, model.watched, scratch.masses)
 
 
-@kernel
+@inlined
 def _read_transition(model: Model, memory: Memory, scratch: Scratch, slot: int, readings: np.ndarray) -> None:
     step, states = memory.steps[slot], memory.states[slot]
     now, last, before = step % HISTORY, (step - 1) % HISTORY, (step - min(memory.known[slot], 2)) % HISTORY
@@ -69,7 +69,7 @@ def _read_transition(model: Model, memory: Memory, scratch: Scratch, slot: int, 
     readings[TRANSITION], readings[singles + at.ERROR_SIZE] = largest, total / d
 
 
-@kernel
+@inlined
 def _read(model: Model, memory: Memory, rows: Rows, scratch: Scratch, row: int) -> tuple[int, int]:
     """Fill the row's readings. Returns the signal and column that are not finite, or -1 for each."""
     slot, readings = rows.slot[row], rows.readings[row]
@@ -98,7 +98,7 @@ def _read(model: Model, memory: Memory, rows: Rows, scratch: Scratch, row: int) 
     return -1, -1
 
 
-@kernel
+@inlined
 def _weigh(model: Model, memory: Memory, rows: Rows, scratch: Scratch, row: int) -> int:
     """Update the channels and write each signal's evidence. Returns the highest channel."""
     heights, signals = scratch.heights, model.channels.signal

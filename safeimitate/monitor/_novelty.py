@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from safeimitate._compile import kernel
+from safeimitate._compile import inlined
 from safeimitate.detectors import neighbour_distance
 
 # A bounded number of landmarks keeps a step's cost the same however many demonstrations there are.
@@ -56,7 +56,7 @@ def fit_novelty(episodes: Sequence[np.ndarray], static: np.ndarray, rng: np.rand
     return Novelty(_spread_out(counted(novelty, states), rng), *free, starts.mean(axis=0), spread)
 
 
-@kernel
+@inlined
 def state_distance(novelty: Novelty, state: np.ndarray, point: np.ndarray, work: np.ndarray) -> float:
     """The distance to the nearest landmark. Leaves the counted part of ``state`` in ``point``."""
     for j in range(len(state)):
@@ -64,7 +64,7 @@ def state_distance(novelty: Novelty, state: np.ndarray, point: np.ndarray, work:
     return neighbour_distance(novelty.landmarks, point, 1, work)
 
 
-@kernel
+@inlined
 def start_distance(novelty: Novelty, point: np.ndarray) -> float:
     """How far the most unusual sensor of a first observation lies from the demonstrated starts."""
     farthest = 0.0

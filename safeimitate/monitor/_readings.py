@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from safeimitate._compile import kernel
+from safeimitate._compile import inlined
 from safeimitate.monitor._evidence import Channels
 from safeimitate.monitor._signals import ACTION, INCONGRUENCE, STATE, TRANSITION
 
@@ -45,7 +45,7 @@ _SENSOR_WATCHES = {
 }
 
 
-@kernel
+@inlined
 def offsets(signals: int, dimensions: int) -> tuple[int, int, int]:
     """Where the single readings, the action dimensions and the sensor blocks begin."""
     return signals, signals + _SINGLES, signals + _SINGLES + dimensions

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from safeimitate._compile import kernel
+from safeimitate._compile import inlined
 from safeimitate.cloning import Beliefs, Forecast, Units
 from safeimitate.incongruence import delta_max_row
 
@@ -16,13 +16,13 @@ _LEAST_PROBABILITY = 1e-9
 _LEAST_SPREAD = 0.02  # of an action, in standard units
 
 
-@kernel
+@inlined
 def soften(z: float) -> float:
     """``z`` near 0 and its square root far out: one spike cannot drown a sum, yet nothing saturates."""
     return z / np.sqrt(1 + 0.5 * abs(z))
 
 
-@kernel
+@inlined
 def choice_surprise(probabilities: np.ndarray, first: int, count: int, choice: float) -> float:
     """The log of how much likelier the clone finds its own choice than ``choice``."""
     top = _LEAST_PROBABILITY
@@ -32,12 +32,12 @@ def choice_surprise(probabilities: np.ndarray, first: int, count: int, choice: f
     return 0.0 if chosen == top else np.log(top / max(chosen, _LEAST_PROBABILITY))
 
 
-@kernel
+@inlined
 def control_spread(beliefs: Beliefs, k: int) -> float:
     return np.sqrt(beliefs.variance[2, k] + _LEAST_SPREAD**2)
 
 
-@kernel
+@inlined
 def action_surprise(
     units: Units, beliefs: Beliefs, watched: np.ndarray, control: np.ndarray, out: np.ndarray
 ) -> float:
@@ -56,13 +56,13 @@ def action_surprise(
     return largest
 
 
-@kernel
+@inlined
 def _bin_mass(index: float, mean: float, spread: float) -> float:
     scale = np.float32(1 / (math.sqrt(2) * spread))
     return 0.5 * (math.erf(np.float32(index + 1 - mean) * scale) - math.erf(np.float32(index - mean) * scale))
 
 
-@kernel
+@inlined
 def incongruence(units: Units, beliefs: Beliefs, watched: np.ndarray, masses: np.ndarray) -> float:
     """Δmax between the two ensembles, in the dimension where it is largest."""
     first, largest = 0, 0.0
@@ -85,7 +85,7 @@ def incongruence(units: Units, beliefs: Beliefs, watched: np.ndarray, masses: np
     return largest
 
 
-@kernel
+@inlined
 def residual(expected: Forecast, j: int, change: float) -> tuple[float, float]:
     """A sensor's error in units of its predicted spread, and the surprise that it did, or did not, repeat."""
     z = (change - expected.change[j]) / expected.spread[j]
