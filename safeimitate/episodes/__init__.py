@@ -1,7 +1,7 @@
 """Episodes: recording them, and reading them from other tools' files and objects."""
 
 from ._convert import as_episodes, save_episodes
-from ._episode import Episode, check_finite
+from ._episode import Episode, check_finite, naming
 from ._load import load_episodes
 from ._policy import Policy, as_policy
 from ._rollout import rollout
@@ -13,6 +13,7 @@ __all__ = [
     "as_policy",
     "check_finite",
     "load_episodes",
+    "naming",
     "rollout",
     "save_episodes",
 ]

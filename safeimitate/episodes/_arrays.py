@@ -38,7 +38,7 @@ def from_arrays(names: list[str], read: Reader, options: Options) -> list[Episod
         parts = {name: arrays[name] for name in family}
         if parts:
             fields[role] = _as_observations(parts) if role.endswith("observations") else _joined(parts)
-    if not options.step_column and np.ndim(fields.get("step")) > 1:
+    if not options.step_column and np.ndim(fields.get("step", 0)) > 1:
         del fields["step"]  # an array named "frame" may hold pictures
     if options.episode_column is not False and _is_stacked(fields):
         return _unstack(fields)
@@ -111,4 +111,4 @@ def _trimmed(row: dict[str, Any], steps: int) -> Episode:
         lambda array: array[: len(array) - steps + length] if np.ndim(array) else array,
         {role: row[role] for role in per_step},
     )
-    return Episode(**known, failed=as_flags(row["failed"], "failed").any() if "failed" in row else None)
+    return Episode(**known, failed=bool(as_flags(row["failed"], "failed").any()) if "failed" in row else None)

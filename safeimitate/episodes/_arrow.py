@@ -45,10 +45,9 @@ class ParquetLog(ArrowLog):
         self._empty = self._file.schema_arrow.empty_table().flatten()
         self.names = self._empty.column_names
         metadata = self._file.metadata
-        groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
-        chunks = [group.column(i) for group in groups for i in range(group.num_columns)]
-        size = sum(8 * chunk.num_values for chunk in chunks)
-        check_size(max(size, 8 * metadata.num_rows), "The declared data")
+        # Column chunks would give exact sizes, but pyarrow aborts the process when asked for a damaged one.
+        size = sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
+        check_size(max(size, 8 * metadata.num_rows * metadata.num_columns), "The declared data")
 
     def column(self, name: str) -> Any:
         column = self._file.read([name], use_threads=False).flatten()[name]

@@ -1,5 +1,6 @@
 """Numbers from the text in a CSV file's cells."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -28,15 +29,19 @@ def decimal_mark(columns: list[Any], delimiter: str) -> str | None:
     return "." if delimiter == "," else None
 
 
+def plain_type(cells: Any) -> Any:
+    """The type that holds these cells as they are written: integer, float, or else text."""
+    for kind in (pa.int64(), pa.float64()):
+        with suppress(pa.ArrowInvalid):
+            return cells.cast(kind).type
+    return pa.string()
+
+
 def to_numbers(cells: Any, name: str, lines: np.ndarray, decimal: str | None) -> np.ndarray:
     """Integers or floats from a column of text, with NaN for blanks. Cells may be lists: ``[0.1, 0.2]``."""
-    if decimal == ".":
-        for kind in (pa.int64(), pa.float64()):
-            try:
-                cells[:100].cast(kind)  # a cast that fails is slow on a long column
-                return cells.cast(kind).to_numpy(zero_copy_only=False, writable=True)
-            except pa.ArrowInvalid:
-                pass
+    if decimal == "." and (kind := plain_type(cells[:100])) != pa.string():
+        with suppress(pa.ArrowInvalid):
+            return cells.cast(kind).to_numpy(zero_copy_only=False, writable=True)
     if (
         cells[0].as_py().startswith(("[", "("))
         and pc.any(pc.match_substring_regex(cells, r"^\[|^\(.*,")).as_py()

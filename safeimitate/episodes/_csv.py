@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +12,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from ._cells import decimal_mark, to_numbers
-from ._options import Options, names_actions
+from ._cells import decimal_mark, plain_type, to_numbers
+from ._options import Options, assign_roles, names_actions
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 100  # lines
 _LONGEST_LINE = 2**20  # characters
+_BLOCK, _SAMPLE = 2**20, 2**15  # bytes
 _SUMMARY = r"^((grand |sub)?totals?|sum|mean|average|avg|min|max|count)\b"
 
 
 class CsvLog:
-    """A log in a text file. Cells stay text until a column is asked for."""
+    """A log in a text file."""
 
     def __init__(self, path: Path, options: Options) -> None:
         with _open(path, options) as file:
@@ -29,20 +31,37 @@ class CsvLog:
             file.seek(0)
             for _ in range(line):
                 file.readline(_LONGEST_LINE)
-            body = file.read().encode()
-        columns, self._lines = _parse(body, delimiter, header, line)
+            body = bytearray()
+            while block := file.read(_BLOCK):
+                body += block.encode()
+        self.names = [name for name in header if name]
+        text = ["", *assign_roles(self.names, options).episode_keys]
+        columns = None
+        self._decimal = options.decimal or ("." if delimiter == "," and b'"' not in body else None)
+        # The usual log has plain numbers all the way down, and is parsed without a detour through text.
+        if self._decimal == ".":
+            sample = body[: body.find(b"\n", _SAMPLE) + 1 or None]
+            with suppress(ValueError):
+                first, _ = _parse(sample, delimiter, header, line, [pa.string()] * len(header))
+                types = [
+                    pa.string() if n in text else plain_type(c) for n, c in zip(header, first, strict=True)
+                ]
+                columns, self._lines = _parse(body, delimiter, header, line, types)
+        if columns is None:
+            columns, self._lines = _parse(body, delimiter, header, line, [pa.large_string()] * len(header))
+            self._decimal = self._decimal or decimal_mark(columns, delimiter)
         # A column with no name is a spreadsheet's empty margin, or the row numbers that pandas writes.
         for index, (name, column) in enumerate(zip(header, columns, strict=True)):
             if index and not name and pc.any(pc.not_equal(column, "")).as_py():
                 raise ValueError(f"Column {index + 1} has values but no name on line {line}. Name it.")
-        self.names = [name for name in header if name]
         self._columns = dict(zip(header, columns, strict=True))
-        plain = delimiter == "," and b'"' not in body
-        self._decimal = options.decimal or ("." if plain else decimal_mark(columns, delimiter))
 
     def numbers(self, name: str) -> np.ndarray:
         """A column's numbers, with one row per step."""
-        return to_numbers(self._columns[name], name, self._lines, self._decimal)
+        column = self._columns[name]
+        if pa.types.is_primitive(column.type):
+            return np.array(column)
+        return to_numbers(column, name, self._lines, self._decimal)
 
     def labels(self, name: str) -> np.ndarray:
         """A column of episode numbers or names."""
@@ -109,7 +128,9 @@ def _find_header(file: io.TextIOWrapper, options: Options) -> tuple[int, str, li
     return max(rows, key=lambda row: (names_actions(row[2], options), sum(map(bool, row[2]))))
 
 
-def _parse(body: bytes, delimiter: str, header: list[str], header_line: int) -> tuple[list[Any], np.ndarray]:
+def _parse(
+    body: bytearray, delimiter: str, header: list[str], header_line: int, types: list[Any]
+) -> tuple[list[Any], np.ndarray]:
     """The trimmed cells of each column, and each row's line number, without blank rows and comments."""
     skipped, ragged = [], []
 
@@ -124,14 +145,16 @@ def _parse(body: bytes, delimiter: str, header: list[str], header_line: int) -> 
     try:
         table = pyarrow.csv.read_csv(
             pa.py_buffer(body or b"\n"),
-            pyarrow.csv.ReadOptions(use_threads=False, column_names=keys, block_size=2**24),
+            pyarrow.csv.ReadOptions(use_threads=False, column_names=keys, block_size=2 * _BLOCK),
             pyarrow.csv.ParseOptions(
                 delimiter=delimiter,
-                newlines_in_values=True,
+                newlines_in_values=b'"' in body,
                 ignore_empty_lines=False,
                 invalid_row_handler=on_odd_row,
             ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.large_string()), check_utf8=False),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict(zip(keys, types, strict=True)), null_values=[], check_utf8=False
+            ),
         )
     except pa.ArrowInvalid as error:
         if not ragged:
@@ -141,8 +164,11 @@ def _parse(body: bytes, delimiter: str, header: list[str], header_line: int) -> 
             f"names on line {header_line} have {len(header)}: {ragged[0].text[:80]!r}. Repair or remove it."
         ) from error
     lines = header_line + 1 + np.delete(np.arange(table.num_rows + len(skipped)), skipped)
-    columns = [pc.utf8_trim_whitespace(column).combine_chunks() for column in table.columns]
-    blank = repeated = np.ones(len(lines), bool)
+    columns = [
+        column if pa.types.is_primitive(column.type) else pc.utf8_trim_whitespace(column).combine_chunks()
+        for column in table.columns
+    ]
+    blank = repeated = np.full(len(lines), not any(map(pa.types.is_primitive, types)))
     for name, column in zip(header, columns, strict=True):
         if blank.any() or repeated.any():
             blank = blank & pc.equal(column, "").to_numpy(zero_copy_only=False)

@@ -8,7 +8,7 @@ import dataclasses
 import itertools
 import os
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,7 @@ def read_saved(path: str | os.PathLike[str]) -> list[Episode]:
     return [Episode(**fields) for fields in _decode(layout, arrays)]
 
 
-def _signature(value: Any) -> tuple[Hashable, ...]:
+def _signature(value: Any) -> tuple[Any, ...]:
     """Values with the same signature can share a column."""
     kind = type(value)
     if kind is float or kind is bool or (kind is int and -(2**63) <= value < 2**63):
@@ -57,7 +57,7 @@ def _encode(values: list[Any], arrays: dict[str, np.ndarray]) -> dict[str, Any]:
         arrays[name] = np.asarray(array, dtype)
         return name
 
-    numbers: dict[tuple[Hashable, ...], int] = {}
+    numbers: dict[tuple[Any, ...], int] = {}
     tags = [numbers.setdefault(_signature(value), len(numbers)) for value in values]
     members: list[list[Any]] = [[] for _ in numbers]
     for tag, value in zip(tags, values, strict=True):

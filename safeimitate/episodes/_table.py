@@ -13,6 +13,8 @@ from ._episode import Episode
 from ._options import Options, assign_roles, listed
 from ._split import split
 
+_ROWS_IN_CACHE = 2048  # filling a long array column by column would pass over all of it each time
+
 
 class TextError(InputError):
     """A column holds no numbers at all, as opposed to numbers with a mistake among them."""
@@ -101,7 +103,12 @@ def _side_by_side(columns: dict[str, np.ndarray]) -> np.ndarray:
     arrays = list(columns.values())
     if len(arrays) == 1 and (arrays[0].ndim > 1 or arrays[0].dtype.kind != "f"):
         return arrays[0]  # one column of whole numbers is Discrete, which has no further axis
-    return np.concatenate([array.reshape(len(array), -1) for array in arrays], axis=1)
+    arrays = [array.reshape(len(array), -1) for array in arrays]
+    joined = np.empty((len(arrays[0]), sum(array.shape[1] for array in arrays)), np.result_type(*arrays))
+    for start in range(0, len(joined), _ROWS_IN_CACHE):
+        rows = slice(start, start + _ROWS_IN_CACHE)
+        np.concatenate([array[rows] for array in arrays], axis=1, out=joined[rows])
+    return joined
 
 
 def _names(columns: dict[str, np.ndarray], part_names: dict[str, list[str]]) -> tuple[str, ...]:

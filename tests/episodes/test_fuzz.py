@@ -64,6 +64,20 @@ def test_damaged_bytes(kind, tmp_path):
     check()
 
 
+def test_a_damaged_parquet_schema_does_not_abort_the_process(tmp_path):
+    path = tmp_path / "sample"
+    FRAME.to_parquet(path)
+    good = path.read_bytes()
+    schema, refused = good.index(b"schema"), 0
+    for position in range(schema, schema + 80):
+        path.write_bytes(good[:position] + b"\0" + good[position + 1 :])
+        try:
+            load_episodes(path)
+        except ValueError:
+            refused += 1
+    assert refused > 40
+
+
 @given(
     st.lists(
         st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=4),

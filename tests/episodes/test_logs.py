@@ -84,6 +84,13 @@ def test_mistakes_are_named(load, text, message):
         load(text)
 
 
+def test_surprises_far_down_a_long_log(load):
+    text = "episode,x,action\n" + "0,1,0\n" * 20_000
+    assert content(load(text + "\n1,1.5,0\n"))[1] == ([[1.5]], [0])
+    with pytest.raises(ValueError, match="line 20002, 'x' is 'oops'"):
+        load(text + "1,oops,0\n")
+
+
 def test_options(load):
     text = "Versuch;Winkel °;q1;q2;u;r;ok\na;1,250;1;2;0,500;1;1\nb;;3;4;1,500;2;0\n"
     episodes = load(

@@ -1,4 +1,5 @@
 import gymnasium as gym
+import joblib
 import numpy as np
 import pytest
 from stable_baselines3 import PPO
@@ -80,3 +81,14 @@ def test_what_is_no_policy_is_refused():
         as_policy(abs, normalize="stats.pkl")
     with pytest.raises(ValueError, match=r"must return \(action, state\)"):
         as_policy(Regressor())(OBS)
+
+
+@pytest.mark.filterwarnings("error:Running in one process")
+def test_normalisation_travels_to_workers():
+    env = VecNormalize(DummyVecEnv([lambda: gym.make("Pendulum-v1")]))
+    env.obs_rms.mean += 3
+    model = PPO("MlpPolicy", env, seed=0)
+    with joblib.parallel_config(backend="threading"):
+        last = rollout(gym.make("Pendulum-v1"), model, 4, deterministic=True, max_steps=1, n_jobs=2)[-1]
+    assert last.actions[0] == model.predict(env.normalize_obs(last.observation(0)), deterministic=True)[0]
+    assert model.get_env() is env

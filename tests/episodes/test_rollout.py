@@ -44,7 +44,7 @@ def test_buffers_are_copied_and_max_steps_truncates():
 
 
 def test_an_endless_episode_is_refused():
-    with pytest.raises(ValueError, match="not ended after 100,000 steps. Pass max_steps"):
+    with pytest.raises(ValueError, match=r"not ended after 100,000 steps. Pass max_steps"):
         rollout(Scripted, np.copy, 1)
 
 
