@@ -21,6 +21,9 @@ from .monitor import Signal as Signal
 from .monitor import Trace as Trace
 from .monitor import UnfitCloneWarning as UnfitCloneWarning
 from .monitor import Verdict as Verdict
+from .report import LogReport as LogReport
+from .report import from_logs as from_logs
+from .report import write_report as write_report
 from .safety import HALT as HALT
 from .safety import HAND_BACK as HAND_BACK
 from .safety import KEEP as KEEP

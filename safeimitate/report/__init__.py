@@ -1,0 +1,8 @@
+"""What a monitor finds in recorded episodes: as data, as a page, and straight from a folder of logs."""
+
+from safeimitate.report._findings import Finding, score_all
+from safeimitate.report._logs import LogReport, from_logs
+from safeimitate.report._outputs import check_output
+from safeimitate.report._page import write_report
+
+__all__ = ["Finding", "LogReport", "check_output", "from_logs", "score_all", "write_report"]

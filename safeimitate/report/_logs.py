@@ -1,0 +1,172 @@
+"""From a folder of logs to a checked monitor, with no environment."""
+
+import dataclasses
+import os
+import warnings
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from safeimitate.episodes import Episode, as_episodes, load_episodes
+from safeimitate.monitor import SIGNALS, SafetyMonitor, Signal
+from safeimitate.report._findings import Finding, nominal_alarms, score_all
+from safeimitate.report._outputs import check_output
+from safeimitate.report._page import TITLE, write_page
+from safeimitate.report._split import ENOUGH_TO_FIT, split
+
+_SURPRISING = 0.01
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class LogReport:
+    """What `from_logs` made and found. Prints as sentences.
+
+    Attributes:
+        monitor: The calibrated monitor.
+        episodes: All the logs.
+        fitted: The places in ``episodes`` of those given to `fit`.
+        calibrated: Likewise for `calibrate`; after cross-fitting, the same ones.
+        findings: One for each episode that was held out, failed, or holds an intervention.
+        order: How they were split: "random" or "recorded".
+    """
+
+    monitor: SafetyMonitor
+    episodes: list[Episode]
+    fitted: list[int]
+    calibrated: list[int]
+    findings: list[Finding]
+    order: str
+
+    @property
+    def false_alarms(self) -> tuple[int, int]:
+        """Of the held-out episodes that did not fail: how many alarmed, and how many there are."""
+        return nominal_alarms(self.findings)
+
+    @property
+    def excess(self) -> str:
+        """A sentence, if more held-out episodes alarmed than chance explains; else empty."""
+        from scipy.stats import betabinom
+
+        (alarms, count), guarantee = self.false_alarms, self.monitor.guarantee
+        # A calibration's own rate follows a beta distribution, which widens the binomial.
+        ranks = guarantee.ranked + 1
+        above = ranks * (guarantee.level if guarantee.folds is None else guarantee.bound)
+        if (
+            not alarms
+            or above >= ranks
+            or betabinom.sf(alarms - 1, count, above, ranks - above) > _SURPRISING
+        ):
+            return ""
+        return (
+            f"{alarms} alarms in {count} held-out episodes are more than the guarantee explains. Either they "
+            "hold faults, or the recordings change over time: see which sensors are blamed, and ignore those "
+            "that do not matter."
+        )
+
+    def _notes(self) -> list[str]:
+        how = "at random" if self.order == "random" else "in recording order"
+        fitted, calibrated = (
+            sum(not self.episodes[index].failed for index in part) for part in (self.fitted, self.calibrated)
+        )
+        crossed = self.monitor.guarantee.folds is not None
+        use = f"{fitted} to cross-fit" if crossed else f"{fitted} to fit, {calibrated} to calibrate"
+        alarms, count = self.false_alarms
+        failed = [found.alarm for found in self.findings if found.failed]
+        lines = [
+            f"Split {len(self.episodes)} episodes {how}: {use}, {count} held out.",
+            f"{alarms} of the {count} held out alarmed."
+            if count
+            else "No held-out episode checks the promise.",
+            self.excess,
+            f"{sum(failed)} of the {len(failed)} failed episodes alarmed." if failed else "",
+            "So few to fit on give a weak monitor; cross-fitting uses every episode twice."
+            if fitted < ENOUGH_TO_FIT and not crossed
+            else "",
+            "The promise is about the policy or person that made these logs. To guard another policy, the "
+            "clone included, calibrate on its own episodes.",
+        ]
+        return [line for line in lines if line]
+
+    def __repr__(self) -> str:
+        return "\n".join([*self._notes(), repr(self.monitor.fit_report), repr(self.monitor.guarantee)])
+
+    def write(self, path: str | os.PathLike[str], *, title: str = TITLE) -> None:
+        """Write the page of `write_report` on the held-out episodes."""
+        names = {
+            place: f"episode {index}" + (f" ({source})" if (source := self.episodes[index].source) else "")
+            for place, index in enumerate(self.fitted)
+        }
+        write_page(
+            path,
+            self.monitor,
+            self.episodes,
+            self.findings,
+            title=title,
+            notes=self._notes(),
+            demonstrations=names,
+        )
+
+
+def from_logs(
+    logs: Any,
+    alpha: float = 0.05,
+    *,
+    confidence: float | None = None,
+    cross_fit: bool = False,
+    folds: int = 5,
+    order: Literal["random", "recorded"] = "random",
+    held_out: int | None = None,
+    report: str | os.PathLike[str] | None = None,
+    seed: int | None = 0,
+    ignore: Sequence[str | int] = (),
+    signals: Sequence[str | Signal] = SIGNALS,
+    **reading: Any,
+) -> LogReport:
+    """Split logs, fit a monitor, calibrate it, and count its alarms on episodes that it has not seen.
+
+    Args:
+        logs: A folder or file, or episodes in recording order, from the policy that will be guarded.
+        alpha: The false-alarm rate per episode.
+        confidence: If given, the rate holds for this very calibration with this confidence.
+        cross_fit: For few episodes: each one both fits and calibrates. The proven rate is then a little
+            over ``2 * alpha`` (see `Guarantee.bound`), and a step costs ``folds`` times as much.
+        folds: The number of folds in cross-fitting.
+        order: "recorded" fits on the earliest episodes and holds out the latest, as deployment would.
+        held_out: How many episodes to keep for the check. By default a fifth, or fewer if they are scarce.
+        report: Where to write an HTML page on the held-out episodes.
+        seed: Makes the split and the monitor reproducible.
+        ignore: Sensors, by name or index, that the monitor must not look at.
+        signals: As for `SafetyMonitor`.
+        **reading: For `load_episodes`, such as ``failed`` and ``action_columns``.
+    """
+    if order not in ("random", "recorded"):
+        raise ValueError(f"order must be 'random' or 'recorded', got {order!r}.")
+    for name, value, least in (("held_out", 0 if held_out is None else held_out, 0), ("folds", folds, 2)):
+        if not isinstance(value, int | np.integer) or value < least:
+            raise ValueError(f"{name} must be a whole number, at least {least}, got {value!r}.")
+    if cross_fit and confidence is not None:
+        raise ValueError("Cross-fitting gives no bound with a confidence. Leave one of the two out.")
+    named = isinstance(logs, str | os.PathLike)
+    if reading and not named:
+        raise ValueError(f"{', '.join(reading)} can only be given with a path, for reading its files.")
+    if report is not None:
+        check_output(report, [logs])
+    monitor = SafetyMonitor(seed=seed, signals=signals, ignore=ignore)
+    episodes = load_episodes(logs, **reading) if named else as_episodes(logs)
+
+    rng = np.random.default_rng(seed) if order == "random" else None
+    parts = split(episodes, alpha, confidence, folds if cross_fit else None, held_out, rng)
+    fitted, calibrated = ([episodes[index] for index in part] for part in (parts.fitted, parts.calibrated))
+    if cross_fit:
+        monitor.cross_fit(fitted, alpha, folds=folds)
+    else:
+        monitor.fit(fitted).calibrate(calibrated, alpha, confidence=confidence)
+
+    findings = score_all(monitor, {index: episodes[index] for index in parts.held_out})
+    result = LogReport(monitor, episodes, parts.fitted, parts.calibrated, findings, order)
+    if excess := result.excess:
+        warnings.warn(excess, stacklevel=2)
+    if report is not None:
+        result.write(report)
+    return result

@@ -1,0 +1,114 @@
+"""The report: one HTML page that needs no network and no scripts."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from safeimitate._archive import atomic_write
+from safeimitate.episodes import Episode, as_episodes, load_episodes
+from safeimitate.monitor import SafetyMonitor
+from safeimitate.report._charts import HEIGHT, WIDTH
+from safeimitate.report._detail import detail
+from safeimitate.report._findings import Finding, score_all
+from safeimitate.report._outputs import check_output
+
+TITLE = "Safety report"
+DETAILS = 100
+_MOST_ROWS = 2000
+_MOST_CAUSES = 8
+
+
+def write_report(
+    monitor: SafetyMonitor | str | os.PathLike[str],
+    episodes: Any,
+    path: str | os.PathLike[str],
+    *,
+    title: str = TITLE,
+    details: int = DETAILS,
+) -> list[Finding]:
+    """Score episodes and write one self-contained HTML page on them. Returns a `Finding` for each.
+
+    The page holds the guarantee and, for an alarmed episode, its signals over time, the sensor blamed and
+    the nearest demonstration.
+
+    Args:
+        monitor: A calibrated monitor, or the path of a saved one.
+        episodes: A list of `Episode`, or anything else that `SafetyMonitor.fit` takes. They may hold NaN.
+        path: The page to write.
+        title: Its heading.
+        details: How many alarmed episodes to draw, at about 10 kB each. If there are more, each cause and
+            sensor is drawn in turn, strongest evidence first.
+    """
+    if not isinstance(details, int) or details < 0:
+        raise ValueError(f"details must be a whole number, 0 or more, got {details!r}.")
+    if not isinstance(monitor, SafetyMonitor | str | os.PathLike) or not isinstance(path, str | os.PathLike):
+        raise ValueError("write_report takes a monitor, then the episodes, then the path of the page.")
+    check_output(path, [monitor, episodes])
+    if not isinstance(monitor, SafetyMonitor):
+        monitor = SafetyMonitor.load(monitor)
+    named = isinstance(episodes, str | os.PathLike)
+    episodes = load_episodes(episodes, allow_nan=True) if named else as_episodes(episodes)
+    if not episodes:
+        raise ValueError("There are no episodes to report on.")
+    findings = score_all(monitor, dict(enumerate(episodes)))
+    write_page(path, monitor, episodes, findings, title=title, details=details)
+    return findings
+
+
+def _most_telling(alarmed: Sequence[Finding], count: int) -> list[Finding]:
+    """The strongest of each kind of alarm, then the second strongest, and so on: a rare kind is not crowded out."""
+    seen: Counter = Counter()
+    turns = {}
+    for found in sorted(alarmed, key=lambda found: -found.peak):
+        turns[found] = seen[found.cause, found.sensor]
+        seen[found.cause, found.sensor] += 1
+    return sorted(sorted(turns, key=turns.__getitem__)[:count], key=lambda found: found.episode)
+
+
+def write_page(
+    path: str | os.PathLike[str],
+    monitor: SafetyMonitor,
+    episodes: Sequence[Episode],
+    findings: Sequence[Finding],
+    *,
+    title: str = TITLE,
+    details: int = DETAILS,
+    notes: Sequence[str] = (),
+    demonstrations: Mapping[int, str] | None = None,
+) -> None:
+    """``demonstrations`` names the episodes given to `fit`, by their place in that list."""
+    import jinja2
+
+    alarmed = [found for found in findings if found.alarm]
+    drawn = _most_telling(alarmed, details)
+    listed = _most_telling(alarmed, max(details, _MOST_ROWS))
+    quiet = [found for found in findings if not found.alarm]
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    templates.filters |= {"number": "{:.3g}".format, "count": "{:,}".format}
+    page = templates.get_template("page.html.jinja").render(
+        title=title,
+        notes=notes,
+        guarantee=monitor.guarantee,
+        promise=repr(monitor.guarantee).splitlines(),
+        fit=repr(monitor.fit_report).splitlines(),
+        findings=findings,
+        alarmed=alarmed,
+        failed=[found for found in findings if found.failed],
+        causes=Counter((found.cause, found.sensor_name) for found in alarmed).most_common(_MOST_CAUSES),
+        listed=listed,
+        quiet=sorted(quiet, key=lambda found: (not found.failed, -found.peak))[:_MOST_ROWS],
+        details=[detail(monitor, episodes[found.episode], found) for found in drawn],
+        drawn={found.episode for found in drawn},
+        demonstrations=demonstrations or {},
+        width=WIDTH,
+        height=HEIGHT,
+    )
+    with atomic_write(path) as file:
+        file.write(page.encode(errors="backslashreplace"))  # a file's name need not be valid Unicode

@@ -1,0 +1,67 @@
+"""Sharing one set of logs between fitting, calibration and a check on episodes that neither has seen."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from safeimitate.conformal import alarm_level, required_size
+from safeimitate.episodes import Episode
+
+FEWEST_TO_FIT = 3
+ENOUGH_TO_FIT = 10
+
+
+class Split(NamedTuple):
+    """Places in the list of logs, in ascending order. Cross-fitting fits and calibrates on the same."""
+
+    fitted: list[int]
+    calibrated: list[int]
+    held_out: list[int]
+
+
+def _sizes(
+    n: int, alpha: float, confidence: float | None, folds: int | None, held_out: int | None
+) -> list[int]:
+    """How many of ``n`` sound episodes calibrate, and how many are held out. The check gives way first."""
+    needed = required_size(alpha, confidence)
+    if held_out is None:
+        wanted = max(-(-needed // folds) * folds, ENOUGH_TO_FIT) if folds else needed + ENOUGH_TO_FIT
+        held_out = max(0, min(n // 5, n - wanted))
+    left = n - held_out
+    if left <= FEWEST_TO_FIT:
+        raise ValueError(
+            f"A monitor needs at least {FEWEST_TO_FIT + 1} episodes that did not fail, and {needed} or more for "
+            f"alpha={alpha:g}; got {n}, with {held_out} to hold out. Record more, or cut long ones into several."
+        )
+    if folds:
+        return [left, held_out]
+    enough = left >= needed and confidence is None
+    remedy = "Record more" + ", cross-fit so that every episode does both" * enough
+    what = f"episodes to calibrate on, beside {FEWEST_TO_FIT} to fit" + f" and {held_out} held out" * bool(
+        held_out
+    )
+    alarm_level(left - FEWEST_TO_FIT, alpha, confidence, what=what, remedy=remedy)
+    return [max(needed, left // 2), held_out]
+
+
+def split(
+    episodes: Sequence[Episode],
+    alpha: float,
+    confidence: float | None,
+    folds: int | None,
+    held_out: int | None,
+    rng: np.random.Generator | None,
+) -> Split:
+    """Without ``rng``, the earliest episodes fit and the latest are held out."""
+    order = range(len(episodes)) if rng is None else rng.permutation(len(episodes)).tolist()
+    own = [index for index in order if not episodes[index].intervened]
+    sound = [index for index in own if not episodes[index].failed]
+    calibrating, held_out = _sizes(len(sound), alpha, confidence, folds, held_out)
+    end = len(sound) - held_out
+    fitted, calibrated = sound[: end if folds else end - calibrating], sound[end - calibrating : end]
+    # Calibration ignores failed episodes, but its guarantee must count their share.
+    failed = [index for index in own if episodes[index].failed]
+    calibrated += failed[: -(-len(failed) * calibrating // len(sound))]
+    rest = {*range(len(episodes))} - {*sound[:end]}
+    return Split(sorted(calibrated if folds else fitted), sorted(calibrated), sorted(rest))
