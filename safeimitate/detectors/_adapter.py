@@ -18,9 +18,13 @@ class AnomalyDetector(Protocol):
     def anomaly_score(self, X: ArrayLike) -> np.ndarray: ...
 
 
+def _is_frozen(estimator: Any) -> bool:
+    return type(estimator).__name__ == "FrozenEstimator"  # by name, to leave scikit-learn unimported
+
+
 def _last_step(estimator: Any) -> Any:
     """The detector itself, inside any pipelines and ``FrozenEstimator``."""
-    if type(estimator).__name__ == "FrozenEstimator":
+    if _is_frozen(estimator):
         return _last_step(estimator.estimator)
     return _last_step(estimator.steps[-1][1]) if hasattr(estimator, "steps") else estimator
 
@@ -43,7 +47,7 @@ def _method_and_sign(estimator: Any) -> tuple[str, int]:
 
 def _signed_scores(estimator: Any, rows: Any) -> np.ndarray:
     if not hasattr(estimator, "anomaly_score"):
-        if type(estimator).__name__ == "FrozenEstimator":
+        if _is_frozen(estimator):
             return _signed_scores(estimator.estimator, rows)
         if hasattr(estimator, "steps"):
             for _, step in estimator.steps[:-1]:
@@ -63,7 +67,9 @@ class _Adapted:
     estimator: Any
 
     def fit(self, X: ArrayLike) -> Self:
-        self.estimator.fit(as_training_rows(X))
+        rows = as_training_rows(X)
+        if not _is_frozen(self.estimator):
+            self.estimator.fit(rows)
         return self
 
     def anomaly_score(self, X: ArrayLike) -> np.ndarray:
