@@ -47,7 +47,7 @@ PROTOCOLS = {
 
 
 def inject(episode: si.Episode, fault: str, sensor: int, onset: int, scale: float, seed: int) -> si.Episode:
-    """The episode with a fault from ``onset`` on. Sizes are the benchmark's severe ones, in units of ``scale``."""
+    """The episode with a fault from ``onset`` on. Sizes are the benchmark's severe ones."""
     rng = np.random.default_rng(seed)
     observations, actions = episode.observations.copy(), episode.actions.copy()
     reading, sign = observations[onset:, sensor], rng.choice([-1, 1])

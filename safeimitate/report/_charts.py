@@ -1,4 +1,4 @@
-"""Small line charts as SVG coordinates. A matplotlib figure per episode would make the page ten times larger."""
+"""Small line charts as SVG coordinates. A matplotlib figure per episode would swell the page."""
 
 from typing import NamedTuple
 

@@ -57,7 +57,7 @@ def write_report(
 
 
 def _most_telling(alarmed: Sequence[Finding], count: int) -> list[Finding]:
-    """The strongest of each kind of alarm, then the second strongest, and so on: a rare kind is not crowded out."""
+    """The strongest of each kind of alarm, then the second, and so on: no rare kind is crowded out."""
     seen: Counter = Counter()
     turns = {}
     for found in sorted(alarmed, key=lambda found: -found.peak):

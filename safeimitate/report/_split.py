@@ -31,8 +31,9 @@ def _sizes(
     left = n - held_out
     if left <= FEWEST_TO_FIT:
         raise ValueError(
-            f"A monitor needs at least {FEWEST_TO_FIT + 1} episodes that did not fail, and {needed} or more for "
-            f"alpha={alpha:g}; got {n}, with {held_out} to hold out. Record more, or cut long ones into several."
+            f"A monitor needs at least {FEWEST_TO_FIT + 1} episodes that did not fail, and at least {needed} "
+            f"to calibrate alpha={alpha:g}; got {n}, with {held_out} to hold out. Record more, or cut "
+            "long ones into several."
         )
     if folds:
         return [left, held_out]

@@ -1,0 +1,48 @@
+"""Monitors and findings, as the commands show them."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from safeimitate.monitor import SafetyMonitor
+    from safeimitate.report import Finding
+
+
+def monitor_data(monitor: "SafetyMonitor") -> dict[str, Any]:
+    data = {
+        "observation_space": str(monitor.observation_space),
+        "action_space": str(monitor.action_space),
+        "sensors": monitor.sensor_names,
+        "signals": list(monitor.signals),
+        "fit": dataclasses.asdict(monitor.fit_report) | {"beaten_by": monitor.fit_report.beaten_by},
+        "guarantee": None,
+    }
+    if monitor.is_calibrated:
+        promise = monitor.guarantee
+        derived = {name: getattr(promise, name) for name in ("bound", "drift", "unlike_demonstrations")}
+        data["guarantee"] = dataclasses.asdict(promise) | derived | {"text": repr(promise)}
+    return data
+
+
+def findings_data(findings: Sequence["Finding"]) -> dict[str, Any]:
+    return {
+        "alarms": sum(found.alarm for found in findings),
+        "episodes": [found._asdict() for found in findings],
+    }
+
+
+def tally(findings: Sequence["Finding"], monitor: "SafetyMonitor") -> str:
+    promise = monitor.guarantee
+    unit = "episode" if promise.stretch is None else f"stretch of {promise.stretch} steps"
+    return (
+        f"{sum(found.alarm for found in findings)} of {len(findings)} episodes alarmed. "
+        f"The promise for a nominal {unit} is at most {100 * promise.bound:.3g}%."
+    )
+
+
+def columns(rows: Sequence[Sequence[Any]]) -> str:
+    """Rows as aligned text, with a dash for None."""
+    cells = [["-" if cell is None else str(cell).replace("\n", r"\n") for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

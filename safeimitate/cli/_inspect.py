@@ -1,0 +1,150 @@
+"""The commands that look at files."""
+
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import click
+
+import safeimitate as si
+from safeimitate.cli import _options as options
+from safeimitate.cli._command import CHECK_FAILED, Answer, command, working
+from safeimitate.cli._describe import columns, findings_data, monitor_data, tally
+
+_recorded = click.argument("recorded", metavar="EPISODES...", nargs=-1, required=True, type=options.EXISTING)
+_fail_on_alarm = click.option("--fail-on-alarm", is_flag=True, help="Exit with 3 if any episode alarms.")
+
+
+@command
+@options.monitor
+@_recorded
+@_fail_on_alarm
+@click.option("--traces", is_flag=True, help="With --json, add the values at every step.")
+@options.reading
+def score(
+    monitor_path: Path, recorded: tuple[Path, ...], fail_on_alarm: bool, traces: bool, **reading: Any
+) -> Answer:
+    """List the alarms in recorded episodes.
+
+    The verdicts are those that a live run would have given. The episodes may hold NaN, which alarms.
+    """
+    from safeimitate.cli import _inputs as inputs
+    from safeimitate.report import score_all
+
+    monitor = inputs.calibrated(monitor_path)
+    episodes = inputs.read(recorded, reading, allow_nan=True)
+    findings = score_all(monitor, dict(enumerate(episodes)))
+    data = findings_data(findings)
+    for entry, episode in zip(data["episodes"], episodes if traces else (), strict=False):
+        trace = monitor.score(episode)
+        entry["trace"] = {name: getattr(trace, name) for name in ("alarm", "p_value", "statistic", "signals")}
+    header = ("episode", "steps", "alarm at", "cause", "sensor", "p-value", "source")
+    rows = [
+        (
+            one.episode,
+            one.steps,
+            one.first_alarm,
+            one.cause,
+            one.sensor_name,
+            f"{one.p_value:.3g}",
+            one.source,
+        )
+        for one in findings
+    ]
+    text = f"{columns([header, *rows])}\n{tally(findings, monitor)}"
+    return Answer(text, data, CHECK_FAILED if fail_on_alarm and data["alarms"] else 0)
+
+
+@command
+@options.monitor
+@_recorded
+@click.option("--output", "-o", type=options.NEW, required=True, help="The HTML page to write.")
+@click.option("--title", default="Safety report", help="The page's heading.")
+@click.option("--details", type=options.WHOLE, default=100, help="How many alarmed episodes to draw.")
+@_fail_on_alarm
+@options.reading
+def report(
+    monitor_path: Path,
+    recorded: tuple[Path, ...],
+    output: Path,
+    title: str,
+    details: int,
+    fail_on_alarm: bool,
+    **reading: Any,
+) -> Answer:
+    """Write one HTML page on recorded episodes.
+
+    It shows the guarantee and, for alarmed episodes, the signals over time, the sensor blamed and the nearest
+    demonstration. It needs no network and no scripts.
+    """
+    from safeimitate.cli import _inputs as inputs
+    from safeimitate.report import check_output
+
+    check_output(output, [monitor_path, *recorded])
+    monitor = inputs.calibrated(monitor_path)
+    episodes = inputs.read(recorded, reading, allow_nan=True)
+    findings = si.write_report(monitor, episodes, output, title=title, details=details)
+    data = {"output": str(output), **findings_data(findings)}
+    text = f"{tally(findings, monitor)}\nWrote {output}."
+    return Answer(text, data, CHECK_FAILED if fail_on_alarm and data["alarms"] else 0)
+
+
+def _is_monitor(path: Path) -> bool:
+    from safeimitate._archive import HEADER, reading
+
+    if not (path.is_file() and zipfile.is_zipfile(path)):
+        return False
+    with reading(path), zipfile.ZipFile(path) as archive:
+        return HEADER in archive.namelist() and "trained.npy" in archive.namelist()
+
+
+def _on_monitor(path: Path) -> Answer:
+    with working("Reading"):
+        monitor = si.SafetyMonitor.load(path)
+    data = monitor_data(monitor)
+    facts = [
+        ("observations", data["observation_space"]),
+        ("actions", data["action_space"]),
+        ("sensors", ", ".join(data["sensors"])),
+        ("signals", ", ".join(data["signals"])),
+    ]
+    promise = monitor.guarantee if monitor.is_calibrated else "Not calibrated."
+    return Answer(f"{columns(facts)}\n{monitor.fit_report}\n{promise}", {"kind": "monitor", **data})
+
+
+def _on_episodes(path: Path, reading: dict[str, Any]) -> Answer:
+    from safeimitate.cli import _inputs as inputs
+    from safeimitate.episodes._episode import non_finite
+    from safeimitate.spaces import infer_action_space, infer_observation_space
+
+    episodes = inputs.read([path], reading, allow_nan=True)
+    lengths, first = [len(episode) for episode in episodes], episodes[0]
+    returns = [float(episode.rewards.sum()) for episode in episodes if episode.rewards is not None]
+    data = {
+        "episodes": len(episodes),
+        "steps": sum(lengths),
+        "shortest": min(lengths),
+        "longest": max(lengths),
+        "mean_return": sum(returns) / len(returns) if returns else None,
+        "failed": sum(episode.failed is True for episode in episodes),
+        "unknown_outcome": sum(episode.failed is None for episode in episodes),
+        "intervened": sum(episode.intervened for episode in episodes),
+        "not_finite": sum(non_finite(episode) is not None for episode in episodes),
+        "observation_space": str(infer_observation_space([episode.observations for episode in episodes])),
+        "action_space": str(infer_action_space([episode.actions for episode in episodes])),
+        "sensors": first.sensor_names,
+        "actions": first.action_names,
+    }
+    words = {tuple: ", ".join, float: "{:.5g}".format}
+    facts = [
+        (name.replace("_", " "), words.get(type(value), lambda x: x)(value)) for name, value in data.items()
+    ]  # type: ignore[operator]
+    return Answer(columns(facts), {"kind": "episodes", **data})
+
+
+@command
+@click.argument("path", type=options.EXISTING)
+@options.reading
+def info(path: Path, **reading: Any) -> Answer:
+    """Describe a monitor, or a file or folder of episodes."""
+    return _on_monitor(path) if _is_monitor(path) else _on_episodes(path, reading)
