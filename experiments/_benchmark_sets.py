@@ -32,14 +32,11 @@ class Factors(NamedTuple):
     irrelevance: float
 
 
+FREQUENCIES: list[float | str] = [FREE, 0.001, 0.005, 0.01, 0.05, 0.1]
+CLUSTEREDNESS = [FREE, "scattered", "clustered"]
+IRRELEVANCE = [1.0, 1.2, 1.5, 2.0]
 DESIGN = [
-    Factors(*levels)
-    for levels in itertools.product(
-        (FREE, 0.001, 0.005, 0.01, 0.05, 0.1),
-        DIFFICULTY,
-        (FREE, "scattered", "clustered"),
-        (1.0, 1.2, 1.5, 2.0),
-    )
+    Factors(*levels) for levels in itertools.product(FREQUENCIES, DIFFICULTY, CLUSTEREDNESS, IRRELEVANCE)
 ]
 
 
@@ -133,7 +130,7 @@ def _grow(rows: np.ndarray, count: int, clustered: bool, rng: np.random.Generato
 
 
 def _counts(mother: Mother, frequency: float | str, max_points: int) -> tuple[int, int]:
-    """The numbers of nominal and anomalous rows. The cap gives way where it would leave under two anomalies."""
+    """The numbers of nominal and anomalous rows. The cap gives way to leave room for two anomalies."""
     share = mother.anomalous.mean() if frequency == FREE else float(frequency)
     available = min((~mother.anomalous).sum() / (1 - share), mother.anomalous.sum() / share)
     total = int(min(max(max_points, np.ceil(2 / share)), available) + 1e-9)

@@ -98,7 +98,7 @@ def algorithm_effects(results: pd.DataFrame) -> pd.DataFrame:
 
 def plot(results: pd.DataFrame, effects: pd.DataFrame, path: Path) -> None:
     figure = Figure((10, 5.6), layout="constrained")
-    top, bottom = figure.subfigures(2)
+    top, bottom = figure.subfigures(2, squeeze=False)[:, 0]
     for axes, metric in zip(top.subplots(1, 2, sharey=True), METRICS, strict=True):
         axes.barh(effects.index[::-1], effects[metric][::-1], xerr=effects[f"{metric}_margin"][::-1])
         axes.set(xlabel=f"effect on {metric.replace('_', ' ')}, with 95 % margin")

@@ -1,7 +1,7 @@
 """Is each detector's mean AUC as good as that of PyOD's counterpart?
 
-Two settings: fitted on a contaminated benchmark and scoring that, or fitted on half its nominal rows and scoring
-the rest. PyOD's detectors do not scale their input, so they are given standardised columns.
+Two settings: fitted on a contaminated benchmark and scoring that, or fitted on half its nominal rows and
+scoring the rest. PyOD's detectors do not scale their input, so they are given standardised columns.
 """
 
 import warnings

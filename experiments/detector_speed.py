@@ -1,7 +1,7 @@
 """How fast is each detector beside PyOD's counterpart, and the isolation forest beside coniferest?
 
-"fit" includes scoring the training rows, because PyOD's always does. PyOD's GMM is a single Gaussian by
-default, so it is timed against EGMM both as it is and cut down to one Gaussian.
+PyOD's fit always scores the training rows too, so ours is timed both without and with that. PyOD's GMM is a
+single Gaussian by default, so it is timed against EGMM both as it is and cut down to one Gaussian.
 """
 
 import time
@@ -50,7 +50,13 @@ def _compare(
         ours.fit(train)
         peer.fit(train)
     else:
-        times["fit"] = _race([lambda: ours.fit(train).anomaly_score(train), partial(peer.fit, train)], budget)
+        fits = (
+            partial(ours.fit, train),
+            lambda: ours.fit(train).anomaly_score(train),
+            partial(peer.fit, train),
+        )
+        alone, scored, theirs = _race(fits, budget)
+        times = {"fit": np.array([alone, theirs]), "fit and score": np.array([scored, theirs])}
     for task, rows in ("one row", batch[:1]), ("batch", batch):
         times[task] = _race([partial(ours.anomaly_score, rows), partial(peer_score, rows)], budget)
     return times
@@ -59,7 +65,9 @@ def _compare(
 def measure(quick: bool = False) -> list[dict[str, Any]]:
     """One row per detector, peer, data shape and task, with both times in microseconds, on one core."""
     rng, records = np.random.default_rng(0), []
-    pairs = [(name, DETECTORS[name], "PyOD", peer) for name, peer in COUNTERPARTS.items()]
+    pairs: list[tuple[str, Any, str, Any]] = [
+        (name, DETECTORS[name], "PyOD", peer) for name, peer in COUNTERPARTS.items()
+    ]
     pairs.append(("EGMM, one Gaussian", partial(EGMM, 1, 1), "PyOD", COUNTERPARTS["EGMM"]))
     pairs.append(
         ("IsolationForest", DETECTORS["IsolationForest"], "coniferest", partial(Coniferest, n_jobs=1))

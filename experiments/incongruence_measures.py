@@ -1,8 +1,8 @@
 """Kittler and Zor's figures 1 to 7, and how much estimation noise moves each of the three measures.
 
 The paper leaves two things open. Pairs are drawn here uniformly on the simplex (--sampler normalised divides
-uniform numbers by their sum instead). Noise is folded at 0 and 1 class by class, as in equation 6 with its first
-case read as "0 for η < -P", and the result is divided by its sum, which meets equations 4 and 5 together.
+uniform numbers by their sum instead). Noise is folded at 0 and 1 class by class, as in equation 6 with its
+first case read as "0 for η < -P", and the result is divided by its sum, which meets equations 4 and 5.
 """
 
 from collections.abc import Sequence
@@ -83,7 +83,7 @@ def upper_tail(pooled: np.ndarray) -> np.ndarray:
 
 def plot_densities(found: dict[int, dict], path: Path) -> None:
     figure = Figure((10, 5), layout="constrained")
-    top, bottom = figure.subfigures(2)
+    top, bottom = figure.subfigures(2, squeeze=False)[:, 0]
     for axes, case in zip(top.subplots(1, 3), ("agreement", "disagreement", "all"), strict=True):
         for classes, style in (3, "--"), (6, "-"):
             axes.plot(CENTRES, 100 * found[classes][case], style, label=f"{classes} classes")

@@ -1,8 +1,8 @@
 """How many unknowns slip through, beside MAPIE and crepes at the same coverage? And which gate is best?
 
-Every method wraps the same random forest. The peers' level is set, on the test data, to the one at which their
-coverage comes nearest to ours from below, which favours them. "Told the unknowns" is a forest trained with
-examples of the held-out classes, at that same coverage: a yardstick for what no open-set method is told.
+Every method wraps the same random forest. The peers' level is set, on the test data, to the one at which
+their coverage comes nearest to ours from below, which favours them. "Told the unknowns" is a forest trained
+with examples of the held-out classes, at that same coverage: a yardstick, not an open-set method.
 """
 
 import warnings

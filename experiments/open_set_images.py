@@ -21,7 +21,7 @@ from ._held_out import hold_out, plain_and_series, report_curves
 
 
 class ConvolutionalFeatures(TransformerMixin, BaseEstimator):
-    """Trains a small network to classify images (n, channels, side, side), and gives its last hidden layer."""
+    """Trains a small network to classify images (n, channels, side, side), and gives its hidden layer."""
 
     def __init__(self, steps: int = 300, seed: int = 0) -> None:
         self.steps = steps

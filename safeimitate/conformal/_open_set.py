@@ -138,7 +138,8 @@ class OpenSetClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         self.estimator_, self.classes_, self.detectors_, self._shared = estimator, classes, gates, shared
         self._trained_on = _row_hashes(rows)
         for name in "calibration_counts_", "rare_classes_":
-            vars(self).pop(name, None)
+            if hasattr(self, name):
+                delattr(self, name)
         return self
 
     def calibrate(self, X: Any, y: Any) -> Self:

@@ -44,6 +44,16 @@ def as_training_rows(X: ArrayLike) -> np.ndarray:
     return rows
 
 
+def _aligned(array: np.ndarray, dtype: type) -> np.ndarray:
+    """A C-ordered copy that starts on a cache line, so that no vector load straddles two."""
+    size = array.size * np.dtype(dtype).itemsize
+    buffer = np.empty(size + 64, np.uint8)
+    start = -buffer.ctypes.data % 64
+    result: np.ndarray = buffer[start : start + size].view(dtype).reshape(array.shape)
+    result[...] = array
+    return result
+
+
 def subsample(rows: np.ndarray, limit: int, seed: int | np.random.Generator | None) -> np.ndarray:
     """At most ``limit`` of the rows, drawn without replacement."""
     return rows if len(rows) <= limit else np.random.default_rng(seed).choice(rows, limit, replace=False)
@@ -184,7 +194,7 @@ class Detector(ABC):
 
     def _adopt(self, model: Arrays) -> None:
         layout = self._full_layout().items()
-        self._model = tuple(np.array(model[name], dtype, order="C") for name, (dtype, _) in layout)
+        self._model = tuple(_aligned(model[name], dtype) for name, (dtype, _) in layout)
         self._columns = model["units"].shape[1]
 
     def _check_fitted(self) -> None:

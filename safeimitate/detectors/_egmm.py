@@ -23,10 +23,11 @@ def _score(
     costs: np.ndarray,
     sizes: np.ndarray,
 ) -> np.ndarray:
-    d, (leading, _, components) = rows.shape[1], factors.shape
+    d, (_, leading, components) = rows.shape[1], factors.shape
     scores = np.full(len(rows), np.inf)
     row, turned = np.empty(d, np.float32), np.empty(d, np.float32)
-    energies, whitened = np.empty(components, np.float32), np.empty(components, np.float32)
+    energies, whitened = np.empty(components, np.float32), np.empty(leading * components, np.float32)
+    flat = factors.reshape(leading + 1, len(whitened))
     for i in range(len(rows)):
         if not standardise(rows[i], units, row):
             continue
@@ -35,17 +36,18 @@ def _score(
             for j in range(d):
                 value += axes[a, j] * row[j]
             turned[a] = value
+        # The factors are triangular, with the means last; all components advance in one long loop.
+        for c in range(len(whitened)):
+            whitened[c] = flat[leading, c]
+        for j in range(leading):
+            value = turned[j]
+            for c in range(np.uint64(j * components), np.uint64(len(whitened))):
+                whitened[c] += flat[j, c] * value
         for c in range(components):
-            energies[c] = costs[c]
-        for a in range(leading):  # triangular factors with the mean last; all components advance together
-            for c in range(components):
-                whitened[c] = factors[a, leading, c]
-            for j in range(a + 1):
-                value = turned[j]
-                for c in range(components):
-                    whitened[c] += factors[a, j, c] * value
-            for c in range(components):
-                energies[c] += whitened[c] * whitened[c]
+            energy = costs[c]
+            for a in range(leading):
+                energy += whitened[np.uint64(a * components + c)] ** 2
+            energies[c] = energy
         total, first = 0.0, 0
         for size in sizes:
             total += soft_minimum(energies[first : first + size])
@@ -85,7 +87,7 @@ class EGMM(Detector):
 
     _layout: ClassVar[Layout] = {
         "axes": (np.float32, ("d", "d")),
-        "factors": (np.float32, ("leading", "leading + 1", "components")),
+        "factors": (np.float32, ("leading + 1", "leading", "components")),
         "costs": (np.float32, ("components",)),
         "sizes": (np.int64, ("mixtures",)),
     }
@@ -108,17 +110,16 @@ class EGMM(Detector):
             for name in ("precisions_cholesky_", "means_", "weights_")
         )
         costs = -np.log(weights) - np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(axis=1)
-        factors = np.concatenate([roots, -means[:, None] @ roots], axis=1).T / np.sqrt(2)
-        spare = -len(costs) % 16  # whole vector registers
+        factors = np.concatenate([roots, -means[:, None] @ roots], axis=1).transpose(1, 2, 0) / np.sqrt(2)
         return {
             "axes": axes,
-            "factors": np.pad(factors, ((0, 0), (0, 0), (0, spare))),
-            "costs": np.pad(costs - costs.min(), (0, spare)),
+            "factors": factors,
+            "costs": costs - costs.min(),
             "sizes": np.array([mixture.n_components for mixture in kept]),
         }
 
     @staticmethod
     def _consistent(model: Arrays) -> bool:
-        (leading, with_mean, components), sizes = model["factors"].shape, model["sizes"].tolist()
+        (with_mean, leading, components), sizes = model["factors"].shape, model["sizes"].tolist()
         fits_axes = with_mean == leading + 1 and leading <= len(model["axes"])
-        return fits_axes and min(sizes) >= 1 and sum(sizes) <= components and model["costs"].min() >= 0
+        return fits_axes and min(sizes) >= 1 and sum(sizes) == components and model["costs"].min() >= 0

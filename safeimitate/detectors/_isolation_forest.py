@@ -18,7 +18,7 @@ _GROWTH = 0.1
 def _score(
     rows: np.ndarray, units: np.ndarray, box: np.ndarray, features: np.ndarray, values: np.ndarray
 ) -> np.ndarray:
-    trees, width = features.shape
+    width, trees = features.shape
     scores = np.full(len(rows), np.inf)
     row, nodes = np.empty(rows.shape[1], np.float32), np.empty(trees, np.uint32)
     for i in range(len(rows)):
@@ -29,11 +29,11 @@ def _score(
         while level < width:  # all trees descend together, so that their memory reads overlap
             for tree in range(trees):
                 node = nodes[tree]
-                nodes[tree] = node + node + np.uint32(row[features[tree, node]] > values[tree, node])
+                nodes[tree] = node + node + np.uint32(row[features[node, tree]] > values[node, tree])
             level *= 2
         path = outside = 0.0
         for tree in range(trees):
-            path += values[tree, nodes[tree]]
+            path += values[nodes[tree], tree]
         for j in range(len(row)):
             outside += max(box[0, j] - row[j], row[j] - box[1, j], 0.0) ** 2
         scores[i] = 2.0 ** (-path / trees) + _GROWTH * np.log1p(np.sqrt(outside))
@@ -71,10 +71,11 @@ class IsolationForest(Detector):
     _: KW_ONLY
     seed: int | None = seed_setting()
 
+    # Node by node, so that the upper levels of all the trees share a few cache lines.
     _layout: ClassVar[Layout] = {
         "box": (np.float32, (2, "d")),
-        "features": (np.uint32, ("trees", "leaves")),
-        "values": (np.float32, ("trees", "nodes")),  # thresholds, then the leaves' relative path lengths
+        "features": (np.uint32, ("leaves", "trees")),
+        "values": (np.float32, ("nodes", "trees")),  # thresholds, then the leaves' relative path lengths
     }
     _score = staticmethod(_score)
 
@@ -85,12 +86,12 @@ class IsolationForest(Detector):
         state = int(np.random.default_rng(self.seed).integers(2**32))
         forest = ensemble.IsolationForest(n_estimators=self.trees, max_samples=size, random_state=state)
         trees = [_complete(tree.tree_, (size - 1).bit_length()) for tree in forest.fit(rows).estimators_]
-        features, values = map(np.stack, zip(*trees, strict=True))
+        features, values = map(np.column_stack, zip(*trees, strict=True))
         return {"box": np.stack([rows.min(axis=0), rows.max(axis=0)]), "features": features, "values": values}
 
     @staticmethod
     def _consistent(model: Arrays) -> bool:
         features, values = model["features"], model["values"]
-        leaves = features.shape[1]
-        is_complete = leaves.bit_count() == 1 and values.shape[1] == 2 * leaves
-        return is_complete and features.max() < model["box"].shape[1] and values[:, leaves:].min() >= 0
+        leaves = len(features)
+        is_complete = leaves.bit_count() == 1 and len(values) == 2 * leaves
+        return is_complete and features.max() < model["box"].shape[1] and values[leaves:].min() >= 0

@@ -29,7 +29,7 @@ def neighbour_distance(columns: np.ndarray, row: np.ndarray, k: int, work: np.nd
     # least value from `floor` up (smaller ones wrap round to the top) and counts those below, for the ties.
     bits = work.view(np.uint32)
     k = min(k, n)
-    floor, taken, total, distance = np.uint32(0), 0, 0.0, 0.0
+    floor, taken, total, distance = np.uint32(0), np.int64(0), 0.0, 0.0
     while True:
         gap, below = np.uint32(0xFFFFFFFF), np.uint32(0)
         for i in range(n):

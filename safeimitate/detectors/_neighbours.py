@@ -17,8 +17,9 @@ _PADDING = 1e38
 _ROWS_AT_ONCE = 64
 
 
-def build_index(rows: np.ndarray, k: int, size: int = 128) -> tuple[Arrays, np.ndarray]:
+def build_index(rows: np.ndarray, k: int, size: int | None = None) -> tuple[Arrays, np.ndarray]:
     """The arrays of ``INDEX_LAYOUT``, and the rows in the order in which the index numbers them."""
+    size = size or (128 if rows.shape[1] <= 32 else 256)  # with many columns few leaves can be skipped
     size, pending, groups = min(size, len(rows)), [rows.astype(np.float32)], []
     while pending:
         group = pending.pop()
@@ -52,8 +53,17 @@ def squared_distances(columns: np.ndarray, row: np.ndarray, out: np.ndarray) -> 
     d, n = columns.shape
     for i in range(n):
         out[i] = 0
-    # Four columns a pass, because loading and storing `out` costs more than the arithmetic.
-    for j in range(0, d - 3, 4):
+    # Many columns a pass, because loading and storing `out` costs more than the arithmetic.
+    for j in range(0, d - 7, 8):
+        r0, r1, r2, r3 = row[j], row[j + 1], row[j + 2], row[j + 3]
+        r4, r5, r6, r7 = row[j + 4], row[j + 5], row[j + 6], row[j + 7]
+        for i in range(n):
+            a, b = columns[j, i] - r0, columns[j + 1, i] - r1
+            c, e = columns[j + 2, i] - r2, columns[j + 3, i] - r3
+            f, g = columns[j + 4, i] - r4, columns[j + 5, i] - r5
+            h, m = columns[j + 6, i] - r6, columns[j + 7, i] - r7
+            out[i] += a * a + b * b + c * c + e * e + f * f + g * g + h * h + m * m
+    for j in range(d - d % 8, d - 3, 4):
         r0, r1, r2, r3 = row[j], row[j + 1], row[j + 2], row[j + 3]
         for i in range(n):
             a, b = columns[j, i] - r0, columns[j + 1, i] - r1

@@ -99,5 +99,5 @@ def test_detector_quality(run, uci):
 
 def test_detector_speed(run):
     results = run("detector_speed", "speed")
-    assert len(results) == 9 * 3 + 2
+    assert len(results) == 9 * 4 + 2
     np.testing.assert_allclose(results["speedup"] * results["ours_us"], results["peer_us"])
