@@ -1,7 +1,12 @@
 from . import assurance as assurance
 from . import conformal as conformal
 from . import detectors as detectors
+from . import sb3 as sb3
+from .assurance import Certificate as Certificate
 from .assurance import Evaluation as Evaluation
+from .assurance import calibrate_misses as calibrate_misses
+from .assurance import certify as certify
+from .assurance import dagger as dagger
 from .assurance import evaluate as evaluate
 from .conformal import OpenSetClassifier as OpenSetClassifier
 from .episodes import Episode as Episode
@@ -15,6 +20,7 @@ from .incongruence import delta_star as delta_star
 from .monitor import SIGNALS as SIGNALS
 from .monitor import ActionSet as ActionSet
 from .monitor import Guarantee as Guarantee
+from .monitor import Incongruence as Incongruence
 from .monitor import Run as Run
 from .monitor import SafetyMonitor as SafetyMonitor
 from .monitor import Signal as Signal
@@ -36,4 +42,7 @@ from .safety import Notify as Notify
 from .safety import Project as Project
 from .safety import SafetyAction as SafetyAction
 from .safety import Situation as Situation
+from .spaces import ImageEncoder as ImageEncoder
 from .wrappers import SafetyWrapper as SafetyWrapper
+from .wrappers import ShowAlarm as ShowAlarm
+from .wrappers import VectorSafetyWrapper as VectorSafetyWrapper

@@ -1,16 +1,14 @@
 """Monitors against faults, in the user's own environment."""
 
-import functools
-import secrets
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-import gymnasium as gym
-
-from safeimitate.assurance._conditions import NOMINAL, Wrap, check_faults, factory, inject
+from safeimitate.assurance._conditions import NOMINAL, Conditions, Wrap
 from safeimitate.assurance._evaluation import Evaluation
-from safeimitate.assurance._rows import judge
-from safeimitate.episodes import Episode, rollout
+from safeimitate.assurance._fresh import drawn, fresh_streams
+from safeimitate.assurance._outcome import check_whole
+from safeimitate.assurance._rows import check_monitors, judge
+from safeimitate.episodes import Episode
 
 
 def evaluate(
@@ -38,7 +36,7 @@ def evaluate(
             (otherwise 0) and ``info["fault_sensor"]``.
         monitors: A calibrated monitor, or several by name.
         episodes: How many to run in each condition.
-        seed: Use another than the monitors were fitted and calibrated with. None draws a fresh one.
+        seed: Repeats the result. Its episodes are not those of `rollout` with the same seed.
         failed: A predicate on the finished episode. By default, whether ``info["failure"]`` was ever set.
         within: A fault is caught if the first alarm comes 0 to this many steps after its onset.
         lead: A failure is warned of if the first alarm comes at least this many steps before it.
@@ -47,19 +45,11 @@ def evaluate(
     """
     from tqdm import tqdm
 
-    make, faults = factory(env), check_faults(faults)
-    seed = secrets.randbits(53) if seed is None else seed
-    run = functools.partial(
-        rollout, policy=policy, episodes=episodes, seed=seed, failed=failed, n_jobs=n_jobs, progress=progress
-    )
-
-    def conditions() -> Iterator[tuple[str, list[Episode]]]:
-        yield NOMINAL, run(make)
-        for name in tqdm(faults, "Faults", leave=False, disable=None if progress else True):
-            yield name, run(functools.partial(_faulty, make, name, faults[name]))
-
-    return Evaluation(judge(conditions(), monitors, within, lead), int(within), int(lead), int(seed))
-
-
-def _faulty(make: Callable[[], gym.Env], name: str, wrap: Wrap) -> gym.Env:
-    return inject(name, wrap, make())
+    conditions, named = Conditions(env, faults), check_monitors(monitors)
+    check_whole("episodes", episodes, 1)
+    seed = drawn(seed)
+    (stream,) = fresh_streams("evaluate", seed, [episodes], named.values())
+    options: dict[str, Any] = {"seed": stream, "failed": failed, "n_jobs": n_jobs, "progress": progress}
+    names = tqdm([NOMINAL, *conditions.faults], "Evaluate", leave=False, disable=None if progress else True)
+    recorded = ((name, conditions.run(name, policy, episodes, **options)) for name in names)
+    return Evaluation(judge(recorded, named, within, lead), int(within), int(lead), seed)

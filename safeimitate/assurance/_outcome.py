@@ -1,4 +1,4 @@
-"""What an episode says about its own fault and failure."""
+"""What an episode says about its own fault, failure and interventions."""
 
 from typing import Any
 
@@ -22,6 +22,12 @@ def has_failed(episode: Episode) -> bool | None:
 def failure_step(episode: Episode) -> int:
     """The step whose action ends in failure: the first with ``info["failure"]``, or else the last."""
     return next((t for t, info in enumerate(episode.infos or ()) if info.get("failure")), len(episode) - 1)
+
+
+def taken_over(episode: Episode) -> np.ndarray:
+    """For each step, whether a safety action chose the action that ran."""
+    verdicts = (info.get("safety", {}) for info in episode.infos or ())
+    return np.array([bool(each.get("intervened") and not each.get("halted")) for each in verdicts])
 
 
 def check_whole(name: str, value: Any, least: int) -> None:

@@ -44,7 +44,7 @@ def check_monitors(monitors: Any) -> dict[str, Any]:
     for name, monitor in named.items():
         if not isinstance(name, str) or not callable(getattr(monitor, "score", None)):
             raise ValueError(
-                f"monitors must map names to objects with score(episode); {name!r} is a {type(monitor).__name__}."
+                f"A monitor needs a name and a score(episode) method; {name!r} is a {type(monitor).__name__}."
             )
         if not getattr(monitor, "is_calibrated", True):
             raise ValueError(f"The monitor {name!r} is not calibrated. Call its calibrate() first.")

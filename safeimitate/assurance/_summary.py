@@ -25,7 +25,7 @@ def summarise(
     over: Sequence[str] | None = None,
     confidence: float = 0.95,
 ) -> "pd.DataFrame":
-    """One row per group, with each measure ``m``, its interval ``m_low`` to ``m_high``, and its count ``m_n``.
+    """One row per group: each measure ``m``, its interval ``m_low`` to ``m_high``, and its count ``m_n``.
 
     ``false_alarm``, ``caught`` and ``auroc`` are averaged over conditions. ``warned`` is a share of all the
     group's failures, ``right_sensor`` of all its alarms on sensor faults, and ``delay`` is the median over

@@ -1,0 +1,246 @@
+"""An exact bound on the guarded system's failure rate, and the choice of a guard by Learn then Test.
+
+Angelopoulos, Bates, Candès, Jordan and Lei (2021): a choice among candidates is valid if each is tested at a
+level that controls the family-wise error, whatever rule then picks among those that passed.
+"""
+
+import copy
+import functools
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from safeimitate.assurance._certificate import Candidate, Certificate, simultaneous
+from safeimitate.assurance._conditions import NOMINAL, Conditions, Wrap
+from safeimitate.assurance._fresh import drawn, fresh_streams, generator
+from safeimitate.assurance._outcome import check_whole, has_failed, taken_over
+from safeimitate.conformal import binomial_upper_bound, required_size
+from safeimitate.conformal._checks import check_level
+from safeimitate.episodes import Episode
+from safeimitate.episodes._tree import leaves
+from safeimitate.monitor import SafetyMonitor
+from safeimitate.safety import SafetyAction
+from safeimitate.safety._responder import fork
+from safeimitate.wrappers import SafetyWrapper
+
+_BATCH = 500  # episodes held in memory at once
+_OUTCOME = np.dtype([("failed", bool), ("halted", bool), ("alarm", bool), ("steps", int), ("replaced", int)])
+
+Action = SafetyAction | None
+
+
+def certify(
+    env: Any,
+    policy: Any,
+    monitor: SafetyMonitor | str | os.PathLike[str],
+    on_alarm: Action | Sequence[Action] | Mapping[str, Action],
+    episodes: int = 300,
+    *,
+    faults: Mapping[str, Wrap] | None = None,
+    mix: Mapping[str, float] | None = None,
+    confidence: float = 0.95,
+    target: float | None = None,
+    levels: Iterable[float] | None = None,
+    failed: Callable[[Episode], Any] | None = None,
+    halt_is_safe: bool = False,
+    seed: int | None = None,
+    max_steps: int | None = None,
+    n_jobs: int | None = None,
+    progress: bool = True,
+) -> Certificate:
+    """Bound the failure rate of a policy under a monitor and a safety action, from fresh episodes.
+
+    Args:
+        env: A Gymnasium environment with no guard, or a function that makes one.
+        policy: The policy to guard.
+        monitor: A calibrated monitor, or the path of a saved one.
+        on_alarm: The safety action, or several to choose from, in a list or by name. None only reports.
+        episodes: How many to run for each candidate, and as many again with no guard.
+        faults: By name, functions that wrap an environment. One with a true ``corrupts_policy``, on the
+            function or on its wrapper, goes outside the guard; any other goes inside.
+        mix: Each fault's probability per episode; the rest are nominal. By default every fault is as
+            likely as none.
+        confidence: The chance that the certificate is right.
+        target: The failure rate to certify. It is needed for a choice.
+        levels: Alarm levels to choose from, as for `SafetyMonitor.at_level`. By default the monitor's own.
+        failed: A predicate on the finished episode, which sees the observations as they were before any
+            fault. By default, whether ``info["failure"]`` was ever set.
+        halt_is_safe: Declare stopping safe. Otherwise a halted episode counts as a failure.
+        seed: Repeats the result. Its episodes are not those of `rollout` or `evaluate` with the same seed.
+        max_steps: Truncate episodes at this length.
+        n_jobs: joblib's worker count. The result is the same for any count.
+        progress: Show a progress bar, on a terminal.
+    """
+    from tqdm import tqdm
+
+    conditions, seed = Conditions(env, faults), drawn(seed)
+    shares, monitors = _shares(mix, list(conditions.faults)), _monitors(monitor, levels)
+    guards = {
+        (name, level): functools.partial(SafetyWrapper, monitor=each, on_alarm=action)
+        for name, action in _actions(on_alarm).items()
+        for level, each in monitors.items()
+    }
+    confidence = check_level("confidence", confidence)
+    target = None if target is None else check_level("target", target)
+    _check_enough(episodes, target, confidence, len(guards))
+    if not isinstance(halt_is_safe, bool | np.bool_):
+        raise ValueError(f"halt_is_safe must be True or False, got {halt_is_safe!r}.")
+
+    # Multinomial counts are the same as a draw per episode, so the number of failures is exactly binomial.
+    draws = generator("mix", seed).multinomial(episodes, list(shares.values())).tolist()
+    counts = dict(zip(shares, draws, strict=True))
+    batches = [(name, min(_BATCH, n - first)) for name, n in counts.items() for first in range(0, n, _BATCH)]
+    streams = fresh_streams("certify", seed, [size for _, size in batches], monitors.values())
+    options: dict[str, Any] = {"failed": failed, "max_steps": max_steps, "n_jobs": n_jobs, "progress": False}
+    outcomes: dict[Any, list[tuple]] = {key: [] for key in (None, *guards)}
+    contents, source = set(), ""
+    total = episodes * len(outcomes)
+    with tqdm(
+        total=total, desc="Certify", unit="episode", leave=False, disable=None if progress else True
+    ) as bar:
+        for (name, size), stream in zip(batches, streams, strict=True):
+            for key, own in outcomes.items():
+                recorded = conditions.run(name, policy, size, guards.get(key), seed=stream, **options)
+                own += map(_outcome, recorded)
+                if key is None:
+                    contents.update(map(_content, recorded))
+                    source = source or str(recorded[0].source)
+                bar.update(size)
+
+    unguarded, *guarded = (np.array(own, _OUTCOME) for own in outcomes.values())
+    each_confidence = simultaneous(confidence, len(guards))
+    return Certificate(
+        confidence=confidence,
+        target=target,
+        candidates=tuple(
+            _candidate(*key, own, unguarded, counts, bool(halt_is_safe), each_confidence)
+            for key, own in zip(guards, guarded, strict=True)
+        ),
+        mix=shares,
+        counts=counts,
+        unguarded_failures=_by_condition(unguarded["failed"], counts),
+        halt_is_safe=bool(halt_is_safe),
+        distinct=len(contents),
+        longest=max(int(own["steps"].max()) for own in (unguarded, *guarded)),
+        source=source,
+        seed=seed,
+    )
+
+
+def _shares(mix: Any, faults: list[str]) -> dict[str, float]:
+    names = [NOMINAL, *faults]
+    if mix is None:
+        return dict.fromkeys(names, 1 / len(names))
+    if not isinstance(mix, Mapping) or set(mix) - {NOMINAL} != set(faults):
+        raise ValueError(f"mix must give a probability for each of the faults {faults}, got {mix!r}.")
+    sound = all(isinstance(share, Real) and 0 <= float(share) <= 1 for share in mix.values())
+    rest = 1 - math.fsum(mix.values()) if sound else math.nan
+    if not -1e-9 <= rest <= (1e-9 if NOMINAL in mix else 1):
+        raise ValueError(
+            f"mix must hold probabilities that sum to at most 1, or to 1 with 'nominal'; got {dict(mix)}."
+        )
+    shares = {NOMINAL: round(max(rest, 0), 12), **mix}
+    return {name: float(shares[name]) / math.fsum(shares.values()) for name in names}
+
+
+def _monitors(monitor: Any, levels: Any) -> dict[float, SafetyMonitor]:
+    """By the level that each attains: levels that alarm alike are one candidate."""
+    if isinstance(monitor, str | os.PathLike):
+        monitor = SafetyMonitor.load(monitor)
+    if not isinstance(monitor, SafetyMonitor):
+        raise ValueError(f"monitor must be a SafetyMonitor or the path of a saved one, got {monitor!r}.")
+    monitors = [copy.copy(monitor)]
+    if levels is not None:
+        monitors = [
+            monitor.at_level(level) for level in (levels if isinstance(levels, Iterable) else [levels])
+        ]
+    if not monitors:
+        raise ValueError("levels is empty. Leave it out to use the monitor's own level.")
+    return {each.guarantee.level: each for each in monitors}
+
+
+def _actions(on_alarm: Any) -> dict[str, Action]:
+    if isinstance(on_alarm, Mapping):
+        actions = dict(on_alarm)
+    else:
+        listed = on_alarm if isinstance(on_alarm, list | tuple) else [on_alarm]
+        actions = {_name(action): action for action in listed}
+        if len(actions) < len(listed):
+            raise ValueError(
+                "Two safety actions have the same name. Pass on_alarm as a dict that names them."
+            )
+    if not actions or not all(isinstance(name, str) for name in actions):
+        raise ValueError(f"on_alarm needs at least one safety action, with text for names; got {on_alarm!r}.")
+    for action in actions.values():
+        if action is not None:
+            fork(action)  # refuses what is no safety action, before any episode is run
+    return actions
+
+
+def _name(action: Any) -> str:
+    """A name with no memory address, so that the same seed gives the same certificate."""
+    text = repr(action)
+    return getattr(action, "__name__", type(action).__name__) if " at 0x" in text else text
+
+
+def _check_enough(episodes: int, target: float | None, confidence: float, candidates: int) -> None:
+    check_whole("episodes", episodes, 1)
+    if target is None:
+        if candidates > 1:
+            raise ValueError(f"To choose among {candidates} candidates, give a failure rate as target.")
+    elif episodes < (needed := required_size(target, simultaneous(confidence, candidates))):
+        raise ValueError(
+            f"target={target:g} with confidence={confidence:g} and {candidates} candidate(s) needs at least "
+            f"{needed} episodes even if none fails, got {episodes}. Run more, or raise the target."
+        )
+
+
+def _outcome(episode: Episode) -> tuple[bool, bool, bool, int, int]:
+    failed = has_failed(episode)
+    if failed is None and not episode.halted:
+        raise ValueError(
+            "An episode has no known outcome. Pass a predicate that gives True or False, such as "
+            'failed=lambda e: e.terminated, or have the environment always set info["failure"].'
+        )
+    alarm = any(info["safety"]["alarm"] for info in episode.infos or () if "safety" in info)
+    replaced = int(taken_over(episode).sum())
+    return bool(failed), episode.halted, alarm, len(episode) - episode.halted, replaced
+
+
+def _content(episode: Episode) -> int:
+    return hash(tuple(array.tobytes() for _, array in leaves((episode.observations, episode.actions), "")))
+
+
+def _by_condition(failed: np.ndarray, counts: dict[str, int]) -> dict[str, int]:
+    parts = np.split(failed, np.cumsum(list(counts.values()))[:-1])
+    return {name: int(part.sum()) for name, part in zip(counts, parts, strict=True)}
+
+
+def _candidate(
+    action: str,
+    level: float,
+    own: np.ndarray,
+    unguarded: np.ndarray,
+    counts: dict[str, int],
+    halt_is_safe: bool,
+    confidence: float,
+) -> Candidate:
+    failed = own["failed"] | (own["halted"] & (not halt_is_safe))
+    steps, replaced = own["steps"].sum(), own["replaced"].sum()
+    cut = (unguarded["steps"] - own["steps"]).clip(min=1)[own["halted"]].sum()
+    return Candidate(
+        action=action,
+        level=float(level),
+        failures=_by_condition(failed, counts),
+        bound=binomial_upper_bound(int(failed.sum()), len(own), confidence),
+        failure_rate=float(failed.mean()),
+        alarm_rate=float(own["alarm"].mean()),
+        halt_rate=float(own["halted"].mean()),
+        handed_over=float(replaced / max(steps, 1)),
+        intrusion=float((replaced + cut) / (steps + cut)),
+        harmed=int((failed & ~unguarded["failed"]).sum()),
+    )

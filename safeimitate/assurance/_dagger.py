@@ -1,0 +1,188 @@
+"""DAgger in which the expert takes over, and labels, only on an alarm."""
+
+import copy
+import dataclasses
+import functools
+import statistics
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from safeimitate.assurance._conditions import NOMINAL, Conditions
+from safeimitate.assurance._fresh import drawn, generator
+from safeimitate.assurance._misses import level_needed
+from safeimitate.assurance._outcome import check_whole, has_failed, taken_over
+from safeimitate.conformal import alarm_level
+from safeimitate.episodes import Episode, as_episodes
+from safeimitate.monitor import SafetyMonitor, UnfitCloneWarning
+from safeimitate.monitor._judge import excerpt
+from safeimitate.safety import KEEP, Fallback, Situation
+from safeimitate.wrappers import SafetyWrapper
+
+_FEWEST_SUCCESSES = 4
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Round:
+    """The state of `dagger` after a fit.
+
+    Attributes:
+        monitor: Fitted on ``demonstrations``. It is calibrated at ``alpha``, or at the lowest rate that the
+            clone's successes support; with fewer than four, not at all.
+        demonstrations: The first ones, and every stretch that the expert has driven since.
+        labels: The actions asked of the expert so far, not counting the first demonstrations.
+        takeovers: How often the expert has taken over so far.
+        failure_rate: The share of its calibration episodes in which this clone failed; None if unknown.
+        gate: The alarm level at which the expert is called next; None if it drives whole episodes.
+    """
+
+    monitor: SafetyMonitor
+    demonstrations: list[Episode]
+    labels: int
+    takeovers: int
+    failure_rate: float | None
+    gate: float | None
+
+    def __repr__(self) -> str:
+        rate = "" if self.failure_rate is None else f", {self.failure_rate:.0%} of episodes fail"
+        return f"Round({self.labels} labels from {self.takeovers} takeovers{rate})"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Stints:
+    """The expert and the clone take turns, from the alarm on."""
+
+    fallback: Fallback
+    stint: int
+    pause: int
+
+    def fork(self) -> "_Stints":
+        return dataclasses.replace(self, fallback=self.fallback.fork())
+
+    def reset(self) -> None:
+        self.fallback.reset()
+
+    def __call__(self, situation: Situation) -> Any:
+        if not self.pause:
+            return self.fallback(situation)
+        steps = situation.steps % (self.stint + self.pause)
+        return self.fallback(dataclasses.replace(situation, steps=steps)) if steps < self.stint else KEEP
+
+
+def dagger(
+    env: Any,
+    expert: Any,
+    demos: Any,
+    monitor: SafetyMonitor | None = None,
+    *,
+    rounds: int = 5,
+    episodes: int = 20,
+    labels_per_round: int | None = None,
+    stint: int = 5,
+    pause: int = 15,
+    lead: int = 15,
+    alpha: float = 0.05,
+    calibration_episodes: int = 60,
+    failed: Callable[[Episode], Any] | None = None,
+    stop: Callable[[Round], Any] | None = None,
+    seed: int | None = None,
+    n_jobs: int | None = None,
+    progress: bool = True,
+) -> list[Round]:
+    """Improve a clone with the expert's actions after alarms. Returns the first fit and every round's.
+
+    Each round runs the clone under its monitor, adds what the expert did after each alarm to the
+    demonstrations, refits, and recalibrates on episodes of the new clone alone.
+
+    Args:
+        env: A Gymnasium environment, or a function that makes one. The clone also runs unguarded in it.
+        expert: The policy that takes over. It is asked only while it drives, and reset before each stint.
+        demos: The first demonstrations.
+        monitor: Gives the settings for every fit, and is not changed. By default, a plain `SafetyMonitor`.
+        rounds: The most refits.
+        episodes: The most guarded episodes per round.
+        labels_per_round: Refit after the episode in which a round's labels reach this many.
+        stint: After an alarm, the expert drives for this many steps at a time.
+        pause: The clone drives this many steps between stints. With 0, the expert finishes the episode.
+        lead: The level is raised until half the clone's failures are alarmed this many steps ahead.
+        alpha: The false-alarm rate of the monitors that are returned, and the lowest level used.
+        calibration_episodes: Unguarded episodes per round. They need no expert.
+        failed: A predicate on the finished episode. By default, whether ``info["failure"]`` was ever set.
+        stop: Called with each `Round`; a true answer ends the loop.
+        seed: Repeats the result, if ``monitor`` has a seed too or is left out.
+        n_jobs: joblib's worker count. The result is the same for any count.
+        progress: Show a progress bar, on a terminal.
+    """
+    from tqdm import tqdm
+
+    for name, value in (("rounds", rounds), ("pause", pause), ("lead", lead)):
+        check_whole(name, value, 0)
+    enough = 1 if labels_per_round is None else labels_per_round
+    for name, value in (("episodes", episodes), ("stint", stint), ("labels_per_round", enough)):
+        check_whole(name, value, 1)
+    check_whole("calibration_episodes", calibration_episodes, _FEWEST_SUCCESSES)
+    alarm_level(calibration_episodes, alpha, remedy="Raise calibration_episodes")
+    if not isinstance(monitor, SafetyMonitor | None):
+        raise ValueError(f"monitor must be a SafetyMonitor or None, got {monitor!r}.")
+    conditions, seed, stints = Conditions(env), drawn(seed), _Stints(Fallback(expert), stint, pause)
+    template = SafetyMonitor(*conditions.spaces(), seed=seed) if monitor is None else monitor
+    rng = generator("dagger", seed)
+
+    def run(policy: Any, count: int, guard: Any = None) -> list[Episode]:
+        options: dict[str, Any] = {"failed": failed, "n_jobs": n_jobs, "progress": False}
+        return conditions.run(NOMINAL, policy, count, guard, seed=int(rng.integers(2**40, 2**62)), **options)
+
+    def refit(demos: list[Episode], labels: int, takeovers: int) -> Round:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", UnfitCloneWarning)  # an unfit clone is what this is here to mend
+            fitted = copy.copy(template).fit(demos)
+            own = [e.replace(failed=has_failed(e)) for e in run(fitted.policy, calibration_episodes)]
+            gate = _calibrate(fitted, own, alpha, lead)
+        known = [episode.failed for episode in own if episode.failed is not None]
+        return Round(fitted, demos, labels, takeovers, float(np.mean(known)) if known else None, gate)
+
+    def collect(state: Round, count: int) -> list[Episode]:
+        if state.gate is None:
+            return [part for own in run(expert, count) for part in _stretches(own, [True] * len(own))]
+        guard = functools.partial(SafetyWrapper, monitor=state.monitor.at_level(state.gate), on_alarm=stints)
+        guarded = run(state.monitor.policy, count, guard)
+        return [part for own in guarded for part in _stretches(own, taken_over(own))]
+
+    history = [refit(list(as_episodes(demos)), 0, 0)]
+    for done in tqdm(range(rounds + 1), "DAgger", leave=False, disable=None if progress else True):
+        last = history[-1]
+        if (stop is not None and stop(last)) or done == rounds:
+            break
+        new: list[Episode] = []
+        for count in [episodes] if labels_per_round is None else [1] * episodes:
+            new += collect(last, count)
+            if sum(map(len, new)) >= enough:
+                break
+        labels, takeovers = last.labels + sum(map(len, new)), last.takeovers + len(new)
+        history.append(refit(last.demonstrations + new, labels, takeovers) if new else last)
+    return history
+
+
+def _calibrate(monitor: SafetyMonitor, own: list[Episode], alpha: float, lead: int) -> float | None:
+    """Calibrate on the clone's own episodes, and return the level at which to call the expert.
+
+    A weak clone's successes are as strange as its failures, so at ``alpha`` the expert might never be called.
+    """
+    successes = sum(not episode.failed for episode in own)
+    if successes < _FEWEST_SUCCESSES:
+        return None
+    monitor.calibrate(own, max(alpha, 1 / (successes + 1)))
+    needs = [level_needed(monitor, episode, lead) for episode in own if episode.failed]
+    return min(max(monitor.guarantee.level, statistics.median_low(needs or [0.0])), 1.0)
+
+
+def _stretches(episode: Episode, driven: Any) -> Iterator[Episode]:
+    """Each run of the expert's steps, as a demonstration.
+
+    It has no outcome: `fit` would drop a failed one, but an expert who came too late still acted rightly.
+    """
+    edges = np.flatnonzero(np.diff(driven, prepend=False, append=False))
+    for first, end in edges.reshape(-1, 2).tolist():
+        yield excerpt(episode, first, end).replace(seed=episode.seed, source="the expert, in DAgger")
