@@ -106,10 +106,10 @@ def trial(folder: Path, study: Study, repeat: int, repeats: int, steps: int | No
             "alarm": trace.first_alarm is not None,
             "blamed": trace.cause and f"{trace.cause} in {trace.sensor_name}",
         }
-        sensor, onset = rng.choice(moving), rng.integers(len(episode) // 5, 3 * len(episode) // 5)
+        sensor, onset = rng.choice(moving), int(rng.integers(len(episode) // 5, 3 * len(episode) // 5))
         for fault in FAULTS:
             first = monitor.score(
-                inject(episode, fault, sensor, onset, scale[sensor], rng.integers(2**32))
+                inject(episode, fault, sensor, onset, scale[sensor], int(rng.integers(2**32)))
             ).first_alarm
             # An alarm before the onset is a false one, and counts as a miss.
             row[fault] = first is not None and onset <= first < onset + WINDOW

@@ -83,7 +83,8 @@ def calibrate(
         raise click.UsageError("Give either --output, or --in-place to replace MONITOR.")
     context = click.get_current_context()
     for option in context.command.params if recorded else ():
-        if option.name in _FOR_ROLLOUTS and context.get_parameter_source(option.name).name != "DEFAULT":  # type: ignore[union-attr]
+        given = context.get_parameter_source(option.name or "") is not click.core.ParameterSource.DEFAULT
+        if given and option.name in _FOR_ROLLOUTS:
             raise click.UsageError(f"{option.opts[0]} is for rollouts, and needs --env in place of EPISODES.")
     count, policy, deterministic, max_steps, seed, jobs = map(rest.pop, _FOR_ROLLOUTS)
 

@@ -41,8 +41,16 @@ def tally(findings: Sequence["Finding"], monitor: "SafetyMonitor") -> str:
     )
 
 
+def _cell(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        value = ", ".join(value)
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return "-" if value is None else str(value).replace("\n", r"\n")
+
+
 def columns(rows: Sequence[Sequence[Any]]) -> str:
     """Rows as aligned text, with a dash for None."""
-    cells = [["-" if cell is None else str(cell).replace("\n", r"\n") for cell in row] for row in rows]
+    cells = [list(map(_cell, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

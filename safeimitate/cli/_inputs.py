@@ -90,7 +90,7 @@ def make(name: str, max_steps: int | None = None) -> gym.Env:
     try:
         if maker is None:
             return gym.make(name, max_episode_steps=max_steps)
-        env = maker if isinstance(maker, gym.Env) else maker()
+        env = maker()
     except (gym.error.Error, TypeError) as error:
         raise ValueError(f"Cannot make the environment {name}: {error}") from error
     if not isinstance(env, gym.Env):

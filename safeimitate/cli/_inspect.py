@@ -1,5 +1,6 @@
 """The commands that look at files."""
 
+import json
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -46,7 +47,7 @@ def score(
             one.first_alarm,
             one.cause,
             one.sensor_name,
-            f"{one.p_value:.3g}",
+            one.p_value,
             one.source,
         )
         for one in findings
@@ -90,12 +91,16 @@ def report(
 
 
 def _is_monitor(path: Path) -> bool:
-    from safeimitate._archive import HEADER, reading
+    from safeimitate._archive import HEADER, MAX_HEADER_BYTES, reading
+    from safeimitate.monitor._storage import KIND
 
     if not (path.is_file() and zipfile.is_zipfile(path)):
         return False
     with reading(path), zipfile.ZipFile(path) as archive:
-        return HEADER in archive.namelist() and "trained.npy" in archive.namelist()
+        if HEADER not in archive.namelist():
+            return False
+        with archive.open(HEADER) as header:
+            return json.loads(header.read(MAX_HEADER_BYTES))["kind"] == KIND
 
 
 def _on_monitor(path: Path) -> Answer:
@@ -105,8 +110,8 @@ def _on_monitor(path: Path) -> Answer:
     facts = [
         ("observations", data["observation_space"]),
         ("actions", data["action_space"]),
-        ("sensors", ", ".join(data["sensors"])),
-        ("signals", ", ".join(data["signals"])),
+        ("sensors", data["sensors"]),
+        ("signals", data["signals"]),
     ]
     promise = monitor.guarantee if monitor.is_calibrated else "Not calibrated."
     return Answer(f"{columns(facts)}\n{monitor.fit_report}\n{promise}", {"kind": "monitor", **data})
@@ -135,10 +140,7 @@ def _on_episodes(path: Path, reading: dict[str, Any]) -> Answer:
         "sensors": first.sensor_names,
         "actions": first.action_names,
     }
-    words = {tuple: ", ".join, float: "{:.5g}".format}
-    facts = [
-        (name.replace("_", " "), words.get(type(value), lambda x: x)(value)) for name, value in data.items()
-    ]  # type: ignore[operator]
+    facts = [(name.replace("_", " "), value) for name, value in data.items()]
     return Answer(columns(facts), {"kind": "episodes", **data})
 
 

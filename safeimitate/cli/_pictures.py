@@ -40,7 +40,8 @@ def check_picture(path: Path) -> None:
 
 def draw_signals(pair: Pair, path: Path) -> None:
     figure = Figure(figsize=(8, 9), layout="constrained")
-    outcome, signals = figure.subfigures(2, height_ratios=[2, 5])
+    grid = figure.add_gridspec(2, 1, height_ratios=[2, 5])
+    outcome, signals = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
     axes = outcome.subplots()
     _draw_pole(axes, pair)
     axes.set_xlabel("step")

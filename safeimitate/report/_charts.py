@@ -42,7 +42,7 @@ def chart(
     name: str, values: np.ndarray, other: np.ndarray | None = None, threshold: float | None = None
 ) -> Chart:
     """``values`` over their steps, beside ``other``. With a ``threshold``, far values are compressed."""
-    extra = [] if other is None else other
+    extra = np.zeros(0) if other is None else other
     everything = np.concatenate([values, extra, [] if threshold is None else [threshold]])
     finite = everything[np.isfinite(everything)]
     low, high = (float(finite.min()), float(finite.max())) if len(finite) else (0.0, 0.0)

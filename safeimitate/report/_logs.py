@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from safeimitate.episodes import Episode, as_episodes, load_episodes
+from safeimitate.episodes._episode import non_finite
 from safeimitate.monitor import SIGNALS, SafetyMonitor, Signal
 from safeimitate.report._findings import Finding, nominal_alarms, score_all
 from safeimitate.report._outputs import check_output
@@ -157,6 +158,10 @@ def from_logs(
 
     rng = np.random.default_rng(seed) if order == "random" else None
     parts = split(episodes, alpha, confidence, folds if cross_fit else None, held_out, rng)
+    if not ignore:  # fit would number a broken episode by its place in the split
+        for index in parts.fitted:
+            if not episodes[index].failed and (problem := non_finite(episodes[index])):
+                raise ValueError(f"In episode {index}: {problem}. Repair that episode or leave it out.")
     fitted, calibrated = ([episodes[index] for index in part] for part in (parts.fitted, parts.calibrated))
     if cross_fit:
         monitor.cross_fit(fitted, alpha, folds=folds)

@@ -25,4 +25,5 @@ def test_quick_run_prints_a_table_of_its_rows(shared, tmp_path, capsys):
     shown = dict(zip(header, cells, strict=True))
     assert table in capsys.readouterr().out and rows.episode.nunique() == 5
     assert shown["False alarms"].endswith(f"({rows.alarm.sum()}/5)")
-    assert float(shown["Bias"]) == rows.bias.mean() > 0
+    caught = [float(shown[fault.capitalize()]) for fault in real_logs.FAULTS]
+    assert caught == [rows[fault].mean() for fault in real_logs.FAULTS] and max(caught) >= 0.8

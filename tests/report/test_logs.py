@@ -16,6 +16,9 @@ SOUND = si.Episode([[0.0]], [[0.0]])
 FAILED, GUARDED = SOUND.replace(failed=True), SOUND.replace(proposed_actions=[[1.0]])
 
 
+pytestmark = pytest.mark.filterwarnings("ignore::safeimitate.UnfitCloneWarning")
+
+
 @pytest.fixture(scope="module")
 def manual(tmp_path_factory):
     """What the examples of docs/logs.md leave behind."""
@@ -124,3 +127,11 @@ def test_no_sound_episode_serves_twice(sound, failed, guarded, seed):
 def test_bad_input_is_refused_before_fitting(count, options, message):
     with pytest.raises(ValueError, match=message):
         si.from_logs([SOUND] * count, **options)
+
+
+def test_a_nan_is_named_by_its_place_in_the_logs():
+    logs = [SOUND] * 40
+    index = split(logs, 0.05, None, None, None, np.random.default_rng(0)).fitted[-1]
+    logs[index] = si.Episode([[np.nan]], [[0.0]])
+    with pytest.raises(ValueError, match=f"In episode {index}: observations has NaN"):
+        si.from_logs(logs)
