@@ -7,7 +7,16 @@ import numpy as np
 
 from .._compile import kernel
 from ._base import Arrays, Detector, Layout, setting
-from ._neighbours import INDEX_LAYOUT, build_index, distinct_rows, dot, index_is_consistent, nearest, offsets
+from ._neighbours import (
+    INDEX_LAYOUT,
+    MOST_NEIGHBOURS,
+    build_index,
+    distinct_rows,
+    dot,
+    index_is_consistent,
+    nearest,
+    offsets,
+)
 from ._scaling import standardise
 
 
@@ -50,7 +59,7 @@ class ABOD(Detector):
     Repeated training rows count once, and a row is never its own neighbour.
     """
 
-    k: int = setting(10, 3, 1_000)
+    k: int = setting(10, 3, MOST_NEIGHBOURS - 1)
 
     _layout: ClassVar[Layout] = INDEX_LAYOUT
     _score = staticmethod(_score)

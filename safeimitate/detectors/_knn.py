@@ -7,7 +7,14 @@ import numpy as np
 
 from .._compile import kernel
 from ._base import Arrays, Detector, Layout, setting
-from ._neighbours import INDEX_LAYOUT, build_index, index_is_consistent, nearest, squared_distances
+from ._neighbours import (
+    INDEX_LAYOUT,
+    MOST_NEIGHBOURS,
+    build_index,
+    index_is_consistent,
+    nearest,
+    squared_distances,
+)
 from ._scaling import standardise
 
 # Below this many points times passes, a branch-free scan of every point beats skipping leaves.
@@ -73,7 +80,7 @@ class KNN(Detector):
     array([0., 3.])
     """
 
-    k: int = setting(5, 1, 10_000)
+    k: int = setting(5, 1, MOST_NEIGHBOURS)
 
     _layout: ClassVar[Layout] = INDEX_LAYOUT
     _score = staticmethod(_score)

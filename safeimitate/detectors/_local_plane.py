@@ -7,7 +7,15 @@ import numpy as np
 
 from .._compile import kernel
 from ._base import Arrays, Detector, Layout, setting
-from ._neighbours import INDEX_LAYOUT, build_index, dot, index_is_consistent, nearest, offsets
+from ._neighbours import (
+    INDEX_LAYOUT,
+    MOST_NEIGHBOURS,
+    build_index,
+    dot,
+    index_is_consistent,
+    nearest,
+    offsets,
+)
 from ._scaling import centre_and_scale, standardise, standardise_all, unscaled
 
 # The price of leaning on a far neighbour. Without it the plane is endless, and fills a space of few columns.
@@ -68,7 +76,7 @@ class LocalPlane(Detector):
     This is the open-set classifier's default gate. It needs clean training rows: each of them scores 0.
     """
 
-    k: int = setting(15, 1, 1_000)
+    k: int = setting(15, 1, MOST_NEIGHBOURS)
 
     _layout: ClassVar[Layout] = {
         **INDEX_LAYOUT,
@@ -88,4 +96,4 @@ class LocalPlane(Detector):
     @staticmethod
     def _consistent(model: Arrays) -> bool:
         scales = np.minimum(model["quartiles"][1], model["compressed_units"][1])
-        return index_is_consistent(model) and model["k"][0] <= 1_000 and scales.min() > 0
+        return index_is_consistent(model) and scales.min() > 0

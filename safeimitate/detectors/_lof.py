@@ -9,6 +9,7 @@ from .._compile import kernel
 from ._base import Arrays, Detector, Layout, setting
 from ._neighbours import (
     INDEX_LAYOUT,
+    MOST_NEIGHBOURS,
     build_index,
     distinct_rows,
     index_is_consistent,
@@ -44,7 +45,7 @@ class LOF(Detector):
     Repeated training rows count once, so that no density is infinite.
     """
 
-    k: int = setting(20, 1, 10_000)
+    k: int = setting(20, 1, MOST_NEIGHBOURS)
 
     # Per point: the distance to its k-th neighbour, and its local reachability density.
     _layout: ClassVar[Layout] = {**INDEX_LAYOUT, "local": (np.float32, ("points", 2))}

@@ -12,6 +12,8 @@ INDEX_LAYOUT: Layout = {
     "k": (np.int64, (1,)),
 }
 
+MOST_NEIGHBOURS = 1_000
+
 # Fills the last leaf. It is finite, as stored arrays must be, and infinitely far once squared.
 _PADDING = 1e38
 _ROWS_AT_ONCE = 64
@@ -37,7 +39,7 @@ def build_index(rows: np.ndarray, k: int, size: int | None = None) -> tuple[Arra
 
 
 def index_is_consistent(model: Arrays) -> bool:
-    return 1 <= model["k"][0] <= model["leaves"][:, 0].size
+    return 1 <= model["k"][0] <= min(model["leaves"][:, 0].size, MOST_NEIGHBOURS)
 
 
 def distinct_rows(rows: np.ndarray) -> np.ndarray:

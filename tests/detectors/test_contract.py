@@ -126,6 +126,20 @@ def test_damaged_arrays_are_refused(fitted):
             type(fitted).from_arrays({key: arrays[key] for key in arrays if key != name})
 
 
+def test_flipped_bytes_are_refused_or_scored_safely(fitted):
+    """With NUMBA_BOUNDSCHECK=1 and an empty cache, any stray read raises here."""
+    rng, names = np.random.default_rng(0), [name for name, array in fitted.to_arrays().items() if array.size]
+    for name in rng.choice(names, 100):
+        arrays = fitted.to_arrays()
+        raw = arrays[name].reshape(-1).view(np.uint8)
+        raw[rng.integers(len(raw), size=2)] = rng.integers(256, size=2)
+        try:
+            restored = type(fitted).from_arrays(arrays)
+        except ValueError:
+            continue
+        assert restored.anomaly_score(QUERIES[::50]).shape == (7,)
+
+
 def test_scoring_needs_neither_scikit_learn_nor_scipy_stats(tmp_path):
     for name, make in DETECTORS.items():
         np.savez(tmp_path / name, **make().fit(TRAIN[:40]).to_arrays())
