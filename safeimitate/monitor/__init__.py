@@ -1,6 +1,7 @@
 """The signals, the running statistic, calibration and storage."""
 
 from safeimitate.monitor._action_set import ActionSet
+from safeimitate.monitor._ensembles import Incongruence
 from safeimitate.monitor._examples import Demonstration
 from safeimitate.monitor._fit_report import FitReport, UnfitCloneWarning
 from safeimitate.monitor._guarantee import Guarantee
@@ -18,6 +19,7 @@ __all__ = [
     "Desk",
     "FitReport",
     "Guarantee",
+    "Incongruence",
     "Judge",
     "Run",
     "SafetyMonitor",

@@ -2,8 +2,9 @@
 
 from safeimitate.spaces._actions import Actions
 from safeimitate.spaces._description import describe, infer_action_space, infer_observation_space, restore
-from safeimitate.spaces._images import ImageEncoder, fit_encoders
-from safeimitate.spaces._sensors import Encoder, Sensors, check_observation_space, layout
+from safeimitate.spaces._encoders import Encoder
+from safeimitate.spaces._images import ImageEncoder
+from safeimitate.spaces._sensors import Sensors, check_observation_space, fit_encoders, layout
 
 __all__ = [
     "Actions",

@@ -11,6 +11,10 @@ from safeimitate.spaces._numbers import CATEGORICAL, choices, numbers
 MOST_CHOICES = 10_000
 
 
+def _within(rows: np.ndarray, low: np.ndarray, high: np.ndarray) -> bool:
+    return not (np.count_nonzero(rows < low) or np.count_nonzero(rows > high))
+
+
 class Actions:
     """One number per action dimension. ``classes`` counts each dimension's choices, and is 0 for a Box."""
 
@@ -61,6 +65,19 @@ class Actions:
             row[0] = action
         else:
             row[...] = self.encode(action, batched=False)[0]
+
+    def write_batch(self, actions: Any, rows: np.ndarray, skip: np.ndarray | None = None) -> np.ndarray:
+        """`encode` one action per row, but for the mask ``skip``. Returns ``actions`` as an array."""
+        batch = numbers(actions, self.shape, "action", batched=True)
+        if len(batch) != len(rows):
+            raise ValueError(f"Give one action for each of the {len(rows)} environments, got {len(batch)}.")
+        flat = batch.reshape(rows.shape)
+        if not self.categorical or (flat.dtype.kind != "f" and _within(flat, self.low, self.high)):
+            rows[...] = flat
+        else:
+            used = slice(None) if skip is None else ~skip
+            rows[used] = self.encode(batch[used])
+        return batch
 
     def decode(self, rows: np.ndarray) -> Any:
         """New actions of the space's own type, from (..., size) numbers."""

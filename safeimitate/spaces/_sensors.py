@@ -1,16 +1,17 @@
 """Observations as rows of numbers, with a name for every sensor."""
 
+import copy
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from safeimitate.spaces._encoders import Encoder, as_encoder
+from safeimitate.spaces._images import ImageEncoder, picture_axes
 from safeimitate.spaces._numbers import CATEGORICAL, choices, numbers
 
-Encoder = Callable[[np.ndarray], Any]
-"""Maps a batch of images, (n, *image shape), to features, (n, k)."""
 Path = tuple[Any, ...]
 
 MOST_COLUMNS = 10_000
@@ -68,10 +69,36 @@ def part(observations: Any, path: Path, space: spaces.Space, batched: bool = Tru
 
 
 def is_image(space: spaces.Space) -> bool:
-    """Whether a part goes through an encoder: a large array of two or more axes."""
+    """Whether a part goes through an encoder: a large array with sides of at least 8."""
     shape = space.shape or ()
-    large = math.prod(shape) >= (64 if space.dtype == np.uint8 else 512)
-    return isinstance(space, spaces.Box) and len(shape) >= 2 and large
+    if not isinstance(space, spaces.Box) or len(shape) < 2:
+        return False
+    rows = picture_axes(shape)
+    return min(shape[rows : rows + 2]) >= 8 and (space.dtype == np.uint8 or math.prod(shape) >= 512)
+
+
+def fit_encoders(
+    space: spaces.Space, observations: Sequence[Any], encoder: Encoder | None, rng: np.random.Generator
+) -> dict[str, Encoder]:
+    """An encoder for each image, by label: the user's, or one fitted on each episode's ``observations``."""
+    found = list(leaves(space))
+    chosen = [(path, leaf) for path, leaf in found if is_image(leaf)]
+    if encoder is not None and not chosen:
+        boxes = [(path, leaf) for path, leaf in found if isinstance(leaf, spaces.Box)]
+        chosen = [(path, leaf) for path, leaf in boxes if len(leaf.shape) >= 2 or not path]
+        if not chosen:
+            raise ValueError(
+                f"An encoder was given, but {space} has no part for it: a Box of two or more axes, or one "
+                "plain Box. Leave the encoder out, or flatten the observations into one Box."
+            )
+    encoder = ImageEncoder() if encoder is None else encoder
+    if not isinstance(encoder, ImageEncoder) or encoder.is_fitted:
+        return dict.fromkeys((label(path) for path, _ in chosen), as_encoder(encoder))
+    encoders: dict[str, Encoder] = {}
+    for path, leaf in chosen:
+        frames = [frame for episode in observations for frame in part(episode, path, leaf)]
+        encoders[label(path)] = copy.copy(encoder).fit(frames, rng)
+    return encoders
 
 
 class Sensors:
@@ -87,7 +114,8 @@ class Sensors:
         encoders: Mapping[str, Encoder] | None = None,
         names: Sequence[str] | None = None,
     ) -> None:
-        self.space, self.inferred, self.encoders = space, inferred, dict(encoders or {})
+        self.space, self.inferred = space, inferred
+        self.encoders = {name: as_encoder(encoder) for name, encoder in (encoders or {}).items()}
         self._leaves = list(leaves(space))
         self.names: list[str] = []
         widths: list[int] = []
@@ -97,7 +125,9 @@ class Sensors:
                 size = self._features(name, np.zeros((1, *(leaf.shape or ())), leaf.dtype)).shape[1]
             self._limit(sum(widths) + size)
             widths += choices(leaf)[0].tolist() if self._one_hot(leaf) else [1] * size
-            self.names += [name] if name and size == 1 else [f"{name or 'obs'}[{i}]" for i in range(size)]
+            encoder = self.encoders.get(name)
+            keys = encoder.feature_names if type(encoder) is ImageEncoder else range(size)
+            self.names += [name] if name and size == 1 else [f"{name or 'obs'}[{key}]" for key in keys]
         self.size = self._limit(sum(widths))
         self.owners = np.repeat(np.arange(len(widths)), widths)
         if names is not None and len(names) == len(self.names):
@@ -119,7 +149,8 @@ class Sensors:
         return isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
 
     def _features(self, name: str, images: np.ndarray) -> np.ndarray:
-        features = np.asarray(self.encoders[name](images), float)
+        features = self.encoders[name](images)
+        features = np.asarray(features.detach().cpu() if hasattr(features, "detach") else features, float)
         if features.ndim != 2 or len(features) != len(images):
             raise ValueError(
                 f"The encoder must turn {len(images)} images into ({len(images)}, k) features, "
@@ -128,9 +159,14 @@ class Sensors:
         return features
 
     def _columns(self, path: Path, space: spaces.Space, values: np.ndarray) -> np.ndarray:
+        if type(self.encoders.get(label(path))) is ImageEncoder:
+            return self._features(label(path), values)
         if label(path) in self.encoders:
-            # One image at a time: a batched network rounds differently, and verdicts must not depend on batching.
-            return np.concatenate([self._features(label(path), image[None]) for image in values])
+            # One image at a time: a batched network rounds differently, which would change verdicts.
+            features = np.concatenate([self._features(label(path), image[None]) for image in values])
+            # An encoder may hide a broken pixel, and that must still raise the alarm.
+            features[~np.isfinite(values).reshape(len(values), -1).all(axis=1)] = np.nan
+            return features
         values = values.reshape(len(values), math.prod(values.shape[1:]))
         if not self._one_hot(space):
             return values
@@ -164,6 +200,14 @@ class Sensors:
             row[...] = observation
         else:
             row[...] = self.encode(observation, batched=False)[0]
+
+    def write_batch(self, observations: Any, rows: np.ndarray) -> None:
+        """`write` one observation per row."""
+        plain = self._vector and type(observations) is np.ndarray and observations.dtype.kind == "f"
+        encoded = observations if plain and observations.shape == rows.shape else self.encode(observations)
+        if len(encoded) != len(rows):
+            raise ValueError(f"Expected {len(rows)} observations, one per environment, got {len(encoded)}.")
+        rows[...] = encoded
 
     def parts(self, observations: Any) -> list[np.ndarray]:
         """The arrays that make up a batch of observations."""

@@ -1,5 +1,6 @@
 """Thin adapters between environments and the monitor."""
 
-from safeimitate.wrappers._single import SafetyWrapper
+import lazy_loader
 
-__all__ = ["SafetyWrapper"]
+# Lazy, so that a vector environment's worker process can take its brake without importing the monitor.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,152 @@
+"""The guard around a Gymnasium vector environment."""
+
+import functools
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
+import numpy as np
+
+from safeimitate.safety import SafetyAction
+from safeimitate.wrappers._binding import MonitorOrPath
+from safeimitate.wrappers._brake import PULLED, CartPoleBrake, fit_brakes
+from safeimitate.wrappers._slots import Brake, Decisions, Slots
+
+_SUPPORTED = hasattr(gym.vector, "AutoresetMode")
+if TYPE_CHECKING or _SUPPORTED:
+    from gymnasium.vector import VectorWrapper
+else:
+    VectorWrapper = object
+
+_WITH_MEMBERS = (gym.vector.SyncVectorEnv, gym.vector.AsyncVectorEnv)
+_MASKS = tuple(f"_{name}" for name in Decisions._fields)
+
+
+def _brake(base: Any) -> Brake | None:
+    from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
+
+    if isinstance(base, _WITH_MEMBERS):
+        return functools.partial(_pull, base) if fit_brakes(base, base.call) else None
+    return CartPoleBrake(base).pull if isinstance(base, CartPoleVectorEnv) else None
+
+
+def _pull(base: Any, slots: np.ndarray) -> None:
+    base.set_attr(PULLED, slots.tolist())
+
+
+def _slot_info(infos: Mapping[str, Any], slot: int) -> dict[str, Any]:
+    """The info that came with one slot's observation."""
+    info = {}
+    for key, values in infos.items():
+        mask = infos.get(f"_{key}")
+        is_mask = isinstance(key, str) and key.startswith("_") and key[1:] in infos
+        if is_mask or key in ("final_obs", "final_info") or not (mask is None or mask[slot]):
+            continue
+        if isinstance(values, Mapping):
+            info[key] = _slot_info(values, slot)
+        else:
+            info[key] = values[slot] if np.ndim(values) else values
+    return info
+
+
+def _with_safety(infos: Mapping[str, Any], found: Decisions, judged: np.ndarray) -> dict[str, Any]:
+    safety = dict.fromkeys(_MASKS, judged)
+    safety.update(zip(found._fields, found, strict=True), _executed_action=judged > found.halted)
+    return {**infos, "safety": safety, "_safety": judged}
+
+
+class VectorSafetyWrapper(VectorWrapper):
+    """`SafetyWrapper` for a vector environment of Gymnasium 1.1 or later, in any autoreset mode.
+
+    ``info["safety"]`` holds an array per field, each with its ``_field`` mask. ``info["_safety"]`` is False
+    for a slot that is resetting, and so was not judged. A new calibration takes effect at a reset of all.
+
+    Args:
+        env: The vector environment, wrapped as the environment was for the demonstrations.
+        monitor: A calibrated monitor, or the path of a saved one.
+        on_alarm: The safety action. None only reports.
+        penalty: Taken off the reward of each step in which the safety action intervenes, for training.
+    """
+
+    def __init__(
+        self,
+        env: "gym.vector.VectorEnv",
+        monitor: MonitorOrPath,
+        on_alarm: SafetyAction | None = None,
+        *,
+        penalty: float = 0.0,
+    ) -> None:
+        if not _SUPPORTED:
+            raise ImportError(
+                f"VectorSafetyWrapper needs Gymnasium 1.1 or later, and this is {gym.__version__}. Upgrade it, "
+                "use safeimitate.sb3.VecSafetyWrapper, or put a SafetyWrapper around each environment."
+            )
+        if not isinstance(env, gym.vector.VectorEnv):
+            raise ValueError(
+                f"env must be a Gymnasium vector environment, got a {type(env).__name__}. Use SafetyWrapper "
+                "for one environment, and safeimitate.sb3.VecSafetyWrapper for Stable-Baselines3's."
+            )
+        super().__init__(env)
+        base, modes = env.unwrapped, gym.vector.AutoresetMode
+        # Up to Gymnasium 1.3, instances share their metadata, so the attribute is the one to trust.
+        mode = modes(getattr(base, "autoreset_mode", env.metadata.get("autoreset_mode", modes.NEXT_STEP)))
+        self._next_step, self._same_step = mode is modes.NEXT_STEP, mode is modes.SAME_STEP
+        spaces = env.single_observation_space, env.single_action_space
+        self._slots = Slots(monitor, *spaces, env.num_envs, on_alarm, penalty, lambda: _brake(base))
+        self.monitor, self.on_alarm = self._slots.monitor, on_alarm
+        self._all = np.ones(env.num_envs, bool)
+        self._idle: np.ndarray | None = None
+        self._infos: Mapping[str, Any] = {}
+        self._older: dict[int, dict[str, Any]] = {}  # the infos of slots that a partial reset passed over
+
+    def _info(self, slot: int) -> Mapping[str, Any]:
+        return self._older[slot] if slot in self._older else _slot_info(self._infos, slot)
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        slots, mask = self._slots, (options or {}).get("reset_mask")
+        if mask is not None and np.all(mask):
+            mask = None
+        if mask is None:
+            slots.restart()
+        elif not slots.ready:
+            raise gym.error.ResetNeeded("Reset every slot of the VectorSafetyWrapper before resetting some.")
+        # The environment takes the mask out of the options that it is given.
+        observations, infos = self.env.reset(seed=seed, options=options and dict(options))
+        if not isinstance(infos, Mapping):
+            raise ValueError("infos must be a dict. Put DictInfoToList outside the VectorSafetyWrapper.")
+        before = slots.numbers()
+        slots.see(observations)
+        if mask is None:
+            self._older, self._idle = {}, None
+        else:
+            self._begin_some(np.asarray(mask, bool), before)
+        self._infos = infos
+        return observations, infos
+
+    def _begin_some(self, mask: np.ndarray, before: np.ndarray) -> None:
+        if not isinstance(self.env.unwrapped, _WITH_MEMBERS) and not np.array_equal(
+            before[~mask], self._slots.numbers()[~mask], equal_nan=True
+        ):
+            mask = self._all  # a native environment that ignores the mask
+        self._slots.begin(mask)
+        self._older = {slot: dict(self._info(slot)) for slot in np.flatnonzero(~mask).tolist()}
+        self._idle = None if self._idle is None else self._idle & ~mask
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        slots, idle = self._slots, self._idle
+        actions, found = slots.decide(actions, self._info, idle)
+        observations, rewards, terminated, truncated, infos = self.env.step(actions)
+        slots.see(observations)
+        self._infos, self._older, self._idle = infos, {}, None
+        if idle is not None:
+            slots.begin(idle)
+        infos = _with_safety(infos, found, self._all.copy() if idle is None else ~idle)
+        ended = np.logical_or(terminated, truncated)
+        if np.count_nonzero(ended):
+            if self._next_step:
+                self._idle = ended
+            elif self._same_step:
+                slots.begin(ended)
+                if isinstance(infos.get("final_info"), Mapping):
+                    infos["final_info"] = _with_safety(infos["final_info"], found, ended)
+        return observations, slots.charge(rewards, found), terminated, truncated, infos
