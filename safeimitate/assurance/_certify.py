@@ -97,7 +97,8 @@ def certify(
     streams = fresh_streams("certify", seed, [size for _, size in batches], monitors.values())
     options: dict[str, Any] = {"failed": failed, "max_steps": max_steps, "n_jobs": n_jobs, "progress": False}
     outcomes: dict[Any, list[tuple]] = {key: [] for key in (None, *guards)}
-    contents, source = set(), ""
+    contents: set[int] = set()
+    source = ""
     total = episodes * len(outcomes)
     with tqdm(
         total=total, desc="Certify", unit="episode", leave=False, disable=None if progress else True

@@ -1,5 +1,6 @@
 """The environments that episodes are run in: nominal or under a fault, and guarded or not."""
 
+import contextlib
 import copy
 import functools
 import inspect
@@ -74,7 +75,7 @@ class Conditions:
 
     def spaces(self) -> tuple[gym.Space, gym.Space]:
         """The observation space and the action space."""
-        with _make(self.env, NOMINAL, None, None) as env:
+        with contextlib.closing(_make(self.env, NOMINAL, None, None)) as env:
             return env.observation_space, env.action_space
 
     def run(

@@ -2,11 +2,11 @@ import csv
 import json
 from types import SimpleNamespace
 
-import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
 from safeimitate_envs import TASKS
+from gymnasium.envs.classic_control import PendulumEnv
 from scipy.stats import binom
 from sklearn.metrics import roc_auc_score
 
@@ -137,7 +137,7 @@ def test_a_fault_that_changes_the_environment_needs_a_factory():
         faults = {"heavy": heavy, "none": lambda env: env}
         return si.evaluate(env, TASKS["Pendulum"].expert, faults, Above(), 3, seed=0).rows.set_index("fault")
 
-    class Short(gym.envs.classic_control.PendulumEnv):
+    class Short(PendulumEnv):
         def step(self, action):
             observation, reward, *_ = super().step(action)
             return observation, reward, False, self.np_random.random() < 0.2, {"failure": self.g > 10}
