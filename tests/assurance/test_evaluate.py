@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from safeimitate_envs import TASKS
 from gymnasium.envs.classic_control import PendulumEnv
+from safeimitate_envs import TASKS
 from scipy.stats import binom
 from sklearn.metrics import roc_auc_score
 
