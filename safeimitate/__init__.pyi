@@ -40,6 +40,7 @@ from .safety import HandBack as HandBack
 from .safety import Hold as Hold
 from .safety import Notify as Notify
 from .safety import Project as Project
+from .safety import Recover as Recover
 from .safety import SafetyAction as SafetyAction
 from .safety import Situation as Situation
 from .spaces import ImageEncoder as ImageEncoder

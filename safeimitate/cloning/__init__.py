@@ -12,6 +12,7 @@ from safeimitate.cloning._dynamics import (
 )
 from safeimitate.cloning._networks import Networks
 from safeimitate.cloning._policy import ClonedPolicy
+from safeimitate.cloning._simulator import Simulator
 from safeimitate.cloning._units import (
     OVERFLOW,
     Steps,
@@ -30,6 +31,7 @@ __all__ = [
     "Dynamics",
     "Forecast",
     "Networks",
+    "Simulator",
     "Steps",
     "Units",
     "adapt_dynamics",

@@ -94,6 +94,16 @@ def decide(units: Units, beliefs: Beliefs, actions: np.ndarray, row: int) -> Non
         first += count
 
 
+def _swaps(inputs: np.ndarray, targets: np.ndarray) -> tuple[float, ...]:
+    """A sensor that echoes the last action, such as a commanded speed, tempts the clone to copy it.
+
+    Swapping a few values between steps makes it weigh the other sensors, so that is then worth a trial.
+    """
+    now, before = (rows - rows.mean(axis=0) for rows in (inputs[1:50_001], targets[:-1][:50_000]))
+    sizes = np.outer(np.linalg.norm(now, axis=0), np.linalg.norm(before, axis=0))
+    return (0.0, 0.03) if (np.abs(now.T @ before) > 0.9 * sizes).any() else (0.0,)
+
+
 def train_clone(units: Units, halves: Sequence[Sequence[Steps]], rng: np.random.Generator) -> Networks:
     """Train one ensemble on each of two lists of episodes. Each list is the other's held-out data."""
     from safeimitate.cloning._losses import choice_losses, control_losses
@@ -108,6 +118,13 @@ def train_clone(units: Units, halves: Sequence[Sequence[Steps]], rng: np.random.
     losses = choice_losses(units.classes.tolist()) if units.classes[0] else control_losses(low, high)
     own, other = [first] * MEMBERS + [second] * MEMBERS, [second] * MEMBERS + [first] * MEMBERS
     problem = Problem(
-        inputs, targets.astype(np.float32), units.policy_outputs, own, other, *losses, 0.01, 0.01
+        inputs,
+        targets.astype(np.float32),
+        units.policy_outputs,
+        own,
+        other,
+        *losses,
+        0.01,
+        _swaps(inputs, targets),
     )
     return train(problem, _STAGES, rng)

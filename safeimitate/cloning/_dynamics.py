@@ -13,9 +13,8 @@ _MEMBERS = 2
 _STAGES = ((32, 200), (64, 500), (96, 1200))
 _ADAPTING_STEPS = 1000
 _MOST_STEPS = 300_000
-import os
 
-HIST = float(os.environ.get("HIST", 1))
+_FORGETTING = 4  # one step in this many is learned without its history, so that either can be forecast from
 
 
 class Dynamics(NamedTuple):
@@ -72,7 +71,7 @@ def _show_step(
     show_state(units, states[last], inputs, row)
     for j in range(d):
         change = (states[last, j] - states[before, j]) / pace[j]
-        inputs[row, d + j] = HIST * change / np.sqrt(1 + change * change / 25)
+        inputs[row, d + j] = change / np.sqrt(1 + change * change / 25)
     at = _show_control(units, controls[last], inputs, row, 2 * d)
     at = _show_control(units, controls[before], inputs, row, at)
     inputs[row, at] = last == before
@@ -88,7 +87,7 @@ def forecast(
     before: int,
     out: Forecast,
 ) -> None:
-    """Predict what follows row ``last`` of ``states`` and ``controls``. At a first step, ``before == last``."""
+    """Predict what follows row ``last`` of ``states`` and ``controls``. With no history, ``before == last``."""
     _show_step(units, dynamics.pace, states, controls, last, before, out.work.inputs, 0)
     forward(dynamics.networks, out.work)
     outputs, d = out.work.outputs, len(dynamics.pace)
@@ -109,18 +108,19 @@ def forecast(
 
 @kernel
 def _show_episode(
-    units: Units, pace: np.ndarray, states: np.ndarray, controls: np.ndarray, out: np.ndarray
+    units: Units, pace: np.ndarray, states: np.ndarray, controls: np.ndarray, phase: int, out: np.ndarray
 ) -> None:
     for t in range(len(out)):
-        _show_step(units, pace, states, controls, t, max(t - 1, 0), out, t)
+        forget = t == 0 or (t + phase) % _FORGETTING == 0
+        _show_step(units, pace, states, controls, t, t if forget else t - 1, out, t)
 
 
 def _transitions(units: Units, pace: np.ndarray, episodes: Sequence[Steps]) -> tuple[np.ndarray, np.ndarray]:
     inputs, changes, total = [], [], 0
-    for steps in episodes:
+    for phase, steps in enumerate(episodes):
         states = np.ascontiguousarray(units.states(steps.observations[: _MOST_STEPS + 1]))
         inputs.append(np.zeros((len(states) - 1, dynamics_inputs(units)), np.float32))
-        _show_episode(units, pace, states, units.controls(steps.actions), inputs[-1])
+        _show_episode(units, pace, states, units.controls(steps.actions), phase, inputs[-1])
         changes.append((np.diff(states, axis=0) / pace).astype(np.float32))
         if (total := total + len(states)) > _MOST_STEPS:
             break
@@ -149,7 +149,7 @@ def _train(
         changes = np.zeros((1, len(pace)), np.float32) if not len(changes) else changes
         own = other = np.arange(len(inputs))
     rows = [own] * _MEMBERS, [other] * _MEMBERS
-    problem = Problem(inputs, changes, 3 * len(pace), *rows, change_loss, change_loss, 0.006, 0.01)
+    problem = Problem(inputs, changes, 3 * len(pace), *rows, change_loss, change_loss, 0.006)
     return Dynamics(train(problem, stages, rng, start), pace)
 
 

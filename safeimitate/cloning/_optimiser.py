@@ -38,7 +38,7 @@ class Soap:
             self.bases[side] = torch.linalg.eigh(scaled + ridge).eigenvectors.contiguous()
         self.mean = self._rotate(mean)
 
-    def step(self, gradient: torch.Tensor, rate: float, shrink: float) -> None:
+    def step(self, gradient: torch.Tensor, rate: float) -> None:
         if self.steps % 2 == 0:
             for side, covariance in self.covariances.items():
                 g = gradient.mT if side else gradient
@@ -51,4 +51,4 @@ class Soap:
         self.square.mul_(_DECAY).addcmul_(rotated, rotated, value=1 - _DECAY).add_(1e-20)
         unbias = (1 - _DECAY**self.steps) ** 0.5 / (1 - _MOMENTUM**self.steps)
         update = self._rotate(self.mean * self.square.rsqrt(), back=True)
-        self.weights.mul_(1 - rate * shrink).sub_(update, alpha=rate * unbias)
+        self.weights.mul_(1 - 0.01 * rate).sub_(update, alpha=rate * unbias)

@@ -16,6 +16,7 @@ Layers = list[torch.Tensor]
 
 _BATCH = 256
 _MOST_CHECKED = 4096
+_WORTHWHILE = 0.03  # the least gain in held-out loss that earns another stage
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Problem:
     loss: Loss
     held_out_loss: Loss  # on a log scale, so that a difference is a relative gain
     rate: float
-    shrink: float
+    swaps: Sequence[float] = (0.0,)  # shares of input values to swap between rows; the first stage tries each
 
 
 @contextmanager
@@ -58,9 +59,6 @@ def _widened(old: Networks | None, problem: Problem, width: int, rng: np.random.
     layers = []
     for index in range(3):
         layer = rng.normal(0, sizes[index] ** -0.5, (len(problem.train), sizes[index] + 1, sizes[index + 1]))
-        if index == 0:
-            # An input that never varied gets no gradient, so it must start, and stay, without effect.
-            layer[:, :-1][:, ~problem.inputs.any(axis=0)] = 0
         if index == 2:
             layer *= 0.1
         if old is not None:
@@ -77,15 +75,18 @@ def _draw(problem: Problem, rows: Sequence[np.ndarray], n: int, rng: np.random.G
     return [torch.from_numpy(problem.inputs[picked]), torch.from_numpy(problem.targets[picked])]
 
 
-def _descend(layers: Layers, problem: Problem, steps: int, rng: np.random.Generator) -> None:
+def _descend(layers: Layers, problem: Problem, steps: int, swap: float, rng: np.random.Generator) -> None:
     optimisers = [Soap(layer) for layer in layers]
     leaves = [layer.detach().requires_grad_() for layer in layers]
     for step in range(steps):
         inputs, targets = _draw(problem, problem.train, _BATCH, rng)
+        if swap:
+            swapped = torch.from_numpy(rng.random(inputs.shape, np.float32) < swap)
+            inputs = torch.where(swapped, inputs.roll(1, dims=1), inputs)
         gradients = torch.autograd.grad(problem.loss(_forward(leaves, inputs), targets), leaves)
         rate = problem.rate * min((step + 1) / 20, 1 - step / steps)
         for optimiser, gradient in zip(optimisers, gradients, strict=True):
-            optimiser.step(gradient, rate, problem.shrink)
+            optimiser.step(gradient, rate)
 
 
 def train(
@@ -101,16 +102,23 @@ def train(
         def held_out(layers: Layers) -> float:
             return float(problem.held_out_loss(_forward(layers, inputs), targets))
 
+        # Nothing is known of an input that was always 0, so it must have no effect.
+        unused = torch.from_numpy(~problem.inputs.any(axis=0))
         best = start
         least = np.inf if start is None else held_out([torch.from_numpy(layer) for layer in start])
+        swaps = problem.swaps
         for width, steps in stages:
-            layers = _widened(best, problem, width if best is None else max(width, best.width), rng)
-            _descend(layers, problem, steps, rng)
-            loss = held_out(layers)
-            gain = least - loss
+            trials = []
+            for swap in swaps:
+                layers = _widened(best, problem, width if best is None else max(width, best.width), rng)
+                _descend(layers, problem, steps, swap, rng)
+                layers[0][:, :-1][:, unused] = 0
+                trials.append((held_out(layers), swap, layers))
+            loss, swap, layers = min(trials, key=lambda trial: trial[0] + _WORTHWHILE * bool(trial[1]))
+            gain, swaps = least - loss, [swap]
             if gain > 0:
                 best, least = Networks(*(layer.numpy() for layer in layers)), loss
-            if not gain > 0.03:
+            if not gain > _WORTHWHILE:
                 break
     if best is None:
         raise ValueError("Training diverged on these episodes. Check them for corrupt values.")

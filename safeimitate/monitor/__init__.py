@@ -7,6 +7,7 @@ from safeimitate.monitor._fit_report import FitReport, UnfitCloneWarning
 from safeimitate.monitor._guarantee import Guarantee
 from safeimitate.monitor._judge import Desk, Judge
 from safeimitate.monitor._monitor import SafetyMonitor
+from safeimitate.monitor._novelty import Novelty
 from safeimitate.monitor._protocol import Signal
 from safeimitate.monitor._run import Run, Verdict, verdict
 from safeimitate.monitor._signals import SIGNALS
@@ -21,6 +22,7 @@ __all__ = [
     "Guarantee",
     "Incongruence",
     "Judge",
+    "Novelty",
     "Run",
     "SafetyMonitor",
     "Signal",

@@ -52,6 +52,7 @@ def _positive(*arrays: np.ndarray) -> bool:
 def check_model(model: Model, sensors: Sensors, actions: Actions, signals: int) -> None:
     """Refuse a model with which a kernel could read or write out of bounds, or give NaN."""
     units, novelty, channels, alarm = model.units, model.novelty, model.channels, model.alarm
+    rates = channels.smoothing, channels.rate
     d, a, c = units.columns.size, actions.size, channels.rate.size
     require(
         d and shaped(np.int64, (d,), units.columns) and _within(units.columns, 0, sensors.size), "a column"
@@ -70,19 +71,19 @@ def check_model(model: Model, sensors: Sensors, actions: Actions, signals: int) 
     require(_within(model.sources, OFF, SUPPLIED + 1), "a signal")
     require(c and shaped(np.int64, (c,), channels.reading, channels.signal, channels.column), "a channel")
     require(
-        shaped(np.float64, (c,), channels.rate, *channels[5:]) and shaped(np.bool_, (c,), channels.signed),
+        shaped(np.float64, (c,), *channels[4:]) and shaped(np.bool_, (c,), channels.signed),
         "a channel",
     )
     require(_within(channels.reading, 0, reading_count(signals, a, d)), "a channel's reading")
     require(_within(channels.signal, 0, signals) and _within(channels.column, -1, d), "a channel's signal")
-    require(_positive(channels.width, channels.rate) and (channels.rate <= 1).all(), "a channel's scale")
+    require(_positive(channels.width, *rates) and np.max(rates) <= 1, "a channel's scale")
     finite = (
         *model.clone,
         *model.dynamics.networks,
         landmarks,
         units.centre,
         units.action_centre,
-        *channels[5:],
+        *channels[4:],
     )
     require(all(np.isfinite(array).all() for array in finite), "a weight")
     require(shaped(np.float64, (alarm.peaks.size,), alarm.peaks), "the calibration")

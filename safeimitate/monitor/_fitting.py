@@ -10,8 +10,7 @@ from gymnasium import spaces
 
 from safeimitate.cloning import ClonedPolicy, Steps, fit_units, static_columns, train_clone, train_dynamics
 from safeimitate.detectors import as_detector
-from safeimitate.episodes import Episode, check_finite
-from safeimitate.episodes._episode import naming
+from safeimitate.episodes import Episode, check_finite, naming
 from safeimitate.monitor._action_set import Reference, fit_gate, joint_score
 from safeimitate.monitor._examples import Examples, keep_examples
 from safeimitate.monitor._fit_report import FitReport, clone_errors
@@ -111,8 +110,7 @@ def gate_judge(judge: Judge) -> Judge:
     detector = {i: signal for i, signal in judge.supplied.items() if isinstance(signal, DetectorSignal)}
     sources = np.full(len(judge.names), OFF)
     sources[[STATE, ACTION]] = SUPPLIED if detector else BUILT_IN, BUILT_IN
-    units = judge.model.units
-    channels, _ = lay_out(sources, len(units.classes), len(units.columns))
+    channels, _ = lay_out(sources, judge.actions.size, judge.model.novelty.static)
     return dataclasses.replace(judge.replace(sources=sources, channels=channels), supplied=detector)
 
 
@@ -211,7 +209,7 @@ class _Fit:
         dynamics = train_dynamics(units, self.numbers(self.own), self.numbers(self.held_out), rng)
         static = static_columns(self.states(self.cloned))
         watched = ~static_columns([units.controls(steps.actions) for steps in self.numbers(self.cloned)])
-        channels, _ = lay_out(sources, self.actions.size, len(self.columns))
+        channels, _ = lay_out(sources, self.actions.size, static)
         novelty = fit_novelty(self.states(self.held_out[:1]), static, rng)  # stands in until the next line
         model = Model(units, clone, dynamics, novelty, watched, sources, channels, NO_ALARM)
         judge = self._watching_states(

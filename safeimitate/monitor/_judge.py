@@ -98,8 +98,7 @@ class Judge:
 
     def scaled_on(self, episodes: list[Episode]) -> "Judge":
         """With every channel measured against these nominal episodes; those that are not finite are no measure."""
-        units = self.model.units
-        channels, least_width = lay_out(self.model.sources, len(units.classes), len(units.columns))
+        channels, priors = lay_out(self.model.sources, self.actions.size, self.model.novelty.static)
         unscaled = self.replace(channels=channels, alarm=NO_ALARM)
         readings = [unscaled.replay(episode, all_readings=True)["readings"] for episode in episodes]
         finite = [values for values in readings if np.isfinite(values).all()]
@@ -108,7 +107,7 @@ class Judge:
                 "A signal is NaN or infinite in every episode that should set its scale. "
                 "Check the episodes for corrupt values, and what your own signals return."
             )
-        return unscaled.replace(channels=scaled(channels, least_width, finite))
+        return unscaled.replace(channels=scaled(channels, priors, finite))
 
 
 class Desk:
@@ -148,11 +147,22 @@ class Desk:
         """Judge the first ``count`` rows; the first one's p-value, statistic, cause and column."""
         return judge(self.pinned, count)
 
+    def recent(self, slot: int) -> tuple[np.ndarray, np.ndarray]:
+        """The slot's latest states, up to the one just judged, and the controls between them, in standard units."""
+        steps = self.memory.steps[slot]
+        order = np.arange(max(steps - HISTORY, 0), steps) % HISTORY
+        return self.memory.states[slot, order], self.memory.controls[slot, order[:-1]]
+
+    def evidence(self, slot: int) -> dict[str, float]:
+        """Each signal's evidence at the slot's step just judged."""
+        heights = self.rows.evidence[np.argmax(self.rows.slot == slot)]
+        return {name: float(heights[index]) for name, index in self.owner.active.items()}
+
     def last_executed(self, slot: int) -> Any:
         """The action that ran before the step just judged; None if there was none, or it was not finite."""
-        units, step = self.owner.model.units, self.memory.steps[slot] - 1
-        row = units.action_centre + units.action_scale * self.memory.controls[slot, (step - 1) % HISTORY]
-        return self.owner.actions.decode(row) if step and np.isfinite(row).all() else None
+        units = self.owner.model.units
+        rows = units.action_centre + units.action_scale * self.recent(slot)[1][-1:]
+        return self.owner.actions.decode(rows[0]) if len(rows) and np.isfinite(rows).all() else None
 
     def reset(self, slots: Any) -> None:
         """Begin a new episode in ``slots``, an index or a mask."""

@@ -7,7 +7,6 @@ from safeimitate._pinned import Pinned
 from safeimitate.cloning import believe, forecast, read_control, read_state
 from safeimitate.conformal import p_value
 from safeimitate.monitor import _readings as at
-from safeimitate.monitor._blame import blame
 from safeimitate.monitor._evidence import accumulate
 from safeimitate.monitor._model import HISTORY, Memory, Model, Rows, Scratch
 from safeimitate.monitor._novelty import start_distance, state_distance
@@ -54,19 +53,21 @@ def _read_transition(model: Model, memory: Memory, scratch: Scratch, slot: int, 
     step, states = memory.steps[slot], memory.states[slot]
     now, last, before = step % HISTORY, (step - 1) % HISTORY, (step - min(memory.known[slot], 2)) % HISTORY
     forecast(model.units, model.dynamics, states, memory.controls[slot], last, before, scratch.forecast)
-    singles, _, first = at.offsets(len(model.sources), len(model.units.classes))
-    d, largest, total = states.shape[1], 0.0, 0.0
+    first = at.offsets(len(model.sources), len(model.units.classes))[2]
+    d, expected = states.shape[1], scratch.forecast
     for j in range(d):
-        z, surprise = residual(scratch.forecast, j, states[now, j] - states[last, j])
-        error = soften(z)
-        bounded = error / (1 + abs(error))
-        readings[first + at.ERROR * d + j] = error
-        readings[first + at.SIZE * d + j] = abs(error)
-        readings[first + at.PERSISTENCE * d + j] = 4 * bounded * memory.errors[slot, j]
+        change = states[now, j] - states[last, j]
+        z, surprise = residual(expected, j, change)
+        clipped, step_in_error = min(max(z, -2.5), 2.5), z - memory.errors[slot, j]
+        direction = expected.change[j] / (model.dynamics.pace[j] + abs(expected.change[j]))
+        readings[first + at.ERROR * d + j] = memory.errors[slot, j] = z
+        readings[first + at.CLIPPED * d + j] = clipped
+        readings[first + at.UNSCALED * d + j] = change - expected.change[j]
+        readings[first + at.ALONG * d + j] = clipped * direction
+        readings[first + at.SIZE * d + j] = abs(soften(z))
+        readings[first + at.SMOOTH * d + j] = 1 / (1 + 3 * step_in_error**2) if change else 0.0
         readings[first + at.REPEAT * d + j] = surprise
-        memory.errors[slot, j] = bounded
-        largest, total = max(largest, abs(z)), total + abs(error)
-    readings[TRANSITION], readings[singles + at.ERROR_SIZE] = largest, total / d
+        readings[TRANSITION] = max(readings[TRANSITION], abs(z))
 
 
 @inlined
@@ -99,19 +100,33 @@ def _read(model: Model, memory: Memory, rows: Rows, scratch: Scratch, row: int) 
 
 
 @inlined
-def _weigh(model: Model, memory: Memory, rows: Rows, scratch: Scratch, row: int) -> int:
-    """Update the channels and write each signal's evidence. Returns the highest channel."""
+def _weigh(model: Model, memory: Memory, rows: Rows, scratch: Scratch, row: int) -> float:
+    """Update the channels and write each signal's evidence. Returns the statistic."""
     heights, signals = scratch.heights, model.channels.signal
     accumulate(model.channels, rows.readings[row], memory.levels[rows.slot[row]], heights)
-    highest, top, best = 0, -np.inf, -np.inf
+    statistic = best = -np.inf
     for c in range(len(heights)):
         best = max(best, heights[c])
-        if heights[c] > top:
-            highest, top = c, heights[c]
         if c + 1 == len(heights) or signals[c + 1] != signals[c]:
             rows.evidence[row, signals[c]] = max(rows.evidence[row, signals[c]], best)
-            best = -np.inf
-    return highest
+            statistic, best = max(statistic, best), -np.inf
+    return statistic
+
+
+@inlined
+def _blame(model: Model, heights: np.ndarray, transition: float) -> tuple[int, int]:
+    """The signal and column of the highest channel.
+
+    A faulty sensor also makes the state novel and the action surprising, so the transition signal
+    goes first wherever it would have raised the alarm alone.
+    """
+    channels = model.channels
+    first = transition > -np.inf and p_value(model.alarm.peaks, transition) <= model.alarm.level
+    highest, top = 0, -np.inf
+    for c in range(len(heights)):
+        if heights[c] > top and (channels.signal[c] == TRANSITION or not first):
+            highest, top = c, heights[c]
+    return channels.signal[highest], channels.column[highest]
 
 
 @kernel
@@ -124,7 +139,7 @@ def judge(pinned: Pinned, count: int) -> tuple[float, float, int, int]:
         step = memory.steps[slot]
         if step == 0:
             memory.known[slot], memory.cause[slot], memory.column[slot] = 0, -1, -1
-            memory.levels[slot, :] = 0.0
+            memory.levels[slot, :, :] = 0.0
             memory.errors[slot, :] = 0.0
         quiet = memory.cause[slot] < 0
         if step == 0 or (quiet and alarm.stretch > 0 and step % alarm.stretch == 0):
@@ -132,13 +147,11 @@ def judge(pinned: Pinned, count: int) -> tuple[float, float, int, int]:
 
         rows.evidence[row, :] = -np.inf
         broken, column = _read(model, memory, rows, scratch, row)
-        highest = 0
         if broken >= 0:
             statistic = rows.readings[row, broken] = rows.evidence[row, broken] = np.inf
             memory.known[slot] = 0
         else:
-            highest = _weigh(model, memory, rows, scratch, row)
-            statistic = scratch.heights[highest]
+            statistic = _weigh(model, memory, rows, scratch, row)
             memory.known[slot] += 1
 
         memory.peak[slot] = max(memory.peak[slot], statistic)
@@ -147,7 +160,7 @@ def judge(pinned: Pinned, count: int) -> tuple[float, float, int, int]:
             p = min(p, alarm.level)
         if quiet and p <= alarm.level:
             if broken < 0:
-                broken, column = blame(model, memory, scratch, slot, highest)
+                broken, column = _blame(model, scratch.heights, rows.evidence[row, TRANSITION])
             memory.cause[slot], memory.column[slot] = broken, column
 
         rows.statistic[row], rows.p_value[row] = statistic, p

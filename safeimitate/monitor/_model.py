@@ -83,7 +83,7 @@ def new_memory(model: Model, slots: int) -> Memory:
         np.zeros((slots, HISTORY, columns)),
         np.zeros((slots, HISTORY, dimensions)),
         np.zeros((slots, columns)),
-        np.zeros((slots, len(model.channels.rate))),
+        np.zeros((slots, 2, len(model.channels.rate))),
         np.full(slots, -np.inf),
         np.full(slots, -1),
         np.full(slots, -1),

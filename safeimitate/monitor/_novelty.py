@@ -26,6 +26,16 @@ class Novelty(NamedTuple):
     start_centre: np.ndarray
     start_spread: np.ndarray
 
+    @property
+    def static(self) -> np.ndarray:
+        return self.free_low < self.free_high
+
+    def distances(self, states: np.ndarray) -> np.ndarray:
+        """The state signal for (n, columns) standardised states."""
+        columns, count = self.landmarks.shape
+        point, work = np.zeros(columns, np.float32), np.zeros(count + 1, np.float32)
+        return np.array([state_distance(self, state, point, work) for state in np.ascontiguousarray(states)])
+
 
 def _spread_out(states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Half at random, which follows the density; half farthest first, which covers what is rare."""

@@ -1,7 +1,7 @@
 """What is read off the signals at each step, and the channels that watch those readings.
 
-A step's readings lie side by side: one per signal, then those below, then one per action dimension,
-then one block of columns for each kind of sensor reading.
+A step's readings lie side by side: one per signal, then the single ones, then one per action dimension,
+then one block of columns for each kind of sensor reading. Saved monitors rely on this order.
 """
 
 from typing import NamedTuple
@@ -9,40 +9,46 @@ from typing import NamedTuple
 import numpy as np
 
 from safeimitate._compile import inlined
-from safeimitate.monitor._evidence import Channels
+from safeimitate.monitor._evidence import Channels, Priors
 from safeimitate.monitor._signals import ACTION, INCONGRUENCE, STATE, TRANSITION
 
 OFF, BUILT_IN, SUPPLIED = range(3)
 """Where a signal's value comes from. A supplied one is computed in Python before the kernel runs."""
 
-START, ACTION_SIZE, ACTION_HELD, ERROR_SIZE = range(4)
-ERROR, SIZE, PERSISTENCE, REPEAT = range(4)
-_SINGLES, _PER_SENSOR = 4, 4
+START, ACTION_SIZE, ACTION_HELD = range(_SINGLES := 3)
+ERROR, CLIPPED, UNSCALED, ALONG, SIZE, SMOOTH, REPEAT = range(_PER_SENSOR := 7)
 
 
 class Watch(NamedTuple):
-    """How a reading is watched: over how many steps, in one direction or both, and its least tail width."""
+    """How a reading is watched: over how many steps, with what least width, and whether in both directions."""
 
-    spans: tuple[int, ...]
-    signed: bool
+    reading: int
+    span: int
     least_width: float
+    signed: bool = False
+    smoothing_span: int = 1
 
 
-_SIGNAL_WATCHES = {STATE: Watch((1, 12), False, 0.02), INCONGRUENCE: Watch((12,), False, 0.02)}
-_OWN_WATCH = Watch((1,), False, 0.0)
-_SINGLE_WATCHES = {
-    START: (STATE, Watch((1,), False, 0.2)),
-    ACTION_SIZE: (ACTION, Watch((1, 12), False, 0.005)),
-    ACTION_HELD: (ACTION, Watch((8,), False, 0.05)),
-    ERROR_SIZE: (TRANSITION, Watch((4, 16), False, 0.02)),
-}
-_ACTION_WATCH = Watch((12,), True, 0.01)
-_SENSOR_WATCHES = {
-    ERROR: Watch((1, 4, 12, 36), True, 0.02),
-    SIZE: Watch((6, 24), True, 0.02),
-    PERSISTENCE: Watch((16,), False, 0.02),
-    REPEAT: Watch((4, 24), False, 0.02),
-}
+_SIGNAL_WATCHES = (Watch(STATE, 1, 0.02), Watch(STATE, 12, 0.02), Watch(INCONGRUENCE, 12, 0.02))
+_SINGLE_WATCHES = (
+    (STATE, Watch(START, 1, 0.1)),
+    (ACTION, Watch(ACTION_SIZE, 1, 0.005)),
+    (ACTION, Watch(ACTION_SIZE, 12, 0.005)),
+    (ACTION, Watch(ACTION_HELD, 8, 0.05)),
+)
+_ACTION_WATCH = Watch(0, 12, 0.01, signed=True)
+_SENSOR_WATCHES = (
+    Watch(ERROR, 1, 0.02, signed=True),  # jumps: bias, dropout
+    Watch(ERROR, 5, 0.01, signed=True),  # drift, changed physics
+    Watch(CLIPPED, 16, 0.003, signed=True, smoothing_span=4),  # the same in noise, and among contacts
+    Watch(UNSCALED, 12, 1e-5, signed=True, smoothing_span=4),  # the same where the spread is large
+    Watch(ALONG, 16, 0.003, signed=True),  # more or less motion than predicted: gain, weak actuators
+    Watch(SIZE, 12, 0.005),  # added noise, delays
+    Watch(SMOOTH, 14, 0.002),  # noise that turns autocorrelated
+    Watch(REPEAT, 8, 0.02),  # stuck sensors, stalls
+)
+# A static sensor creeps in ways that no earlier episode shows, so only what is large for its range counts.
+_STATIC_WATCHES = (Watch(UNSCALED, 1, 0.06, signed=True), Watch(UNSCALED, 12, 0.008, signed=True))
 
 
 @inlined
@@ -55,27 +61,35 @@ def reading_count(signals: int, dimensions: int, columns: int) -> int:
     return signals + _SINGLES + dimensions + _PER_SENSOR * columns
 
 
-def lay_out(sources: np.ndarray, dimensions: int, columns: int) -> tuple[Channels, np.ndarray]:
-    """The unscaled channels of the signals that are on, and each one's least width."""
+def lay_out(sources: np.ndarray, dimensions: int, static: np.ndarray) -> tuple[Channels, Priors]:
+    """The unscaled channels of the signals that are on. ``static`` has an entry per column."""
     singles, actions, sensors = offsets.py_func(len(sources), dimensions)  # type: ignore[attr-defined]
-    watches = [
-        (signal, signal, -1, _SIGNAL_WATCHES.get(signal, _OWN_WATCH))
-        for signal, source in enumerate(sources)
-        if source == SUPPLIED or (source == BUILT_IN and signal in _SIGNAL_WATCHES)
+    # Each family: its signal, its watch, and its members' (reading, column).
+    families = [(watch.reading, watch, [(watch.reading, -1)]) for watch in _SIGNAL_WATCHES]
+    families += [(signal, watch, [(singles + watch.reading, -1)]) for signal, watch in _SINGLE_WATCHES]
+    families += [(ACTION, _ACTION_WATCH, [(actions + k, -1) for k in range(dimensions)])]
+    families += [
+        (TRANSITION, watch, [(sensors + watch.reading * len(static) + j, j) for j in np.flatnonzero(among)])
+        for watches, among in ((_SENSOR_WATCHES, ~static), (_STATIC_WATCHES, static))
+        for watch in watches
     ]
-    built_in = [(singles + at, signal, -1, watch) for at, (signal, watch) in _SINGLE_WATCHES.items()]
-    built_in += [(actions + k, ACTION, -1, _ACTION_WATCH) for k in range(dimensions)]
-    built_in += [
-        (sensors + block * columns + j, TRANSITION, j, watch)
-        for block, watch in _SENSOR_WATCHES.items()
-        for j in range(columns)
-    ]
-    watches += [entry for entry in built_in if sources[entry[1]] == BUILT_IN]
+    families = [family for family in families if sources[family[0]] == BUILT_IN]
+    # A supplied signal has units, and perhaps a memory, of its own: it is taken as it comes.
+    families += [(i, Watch(i, 1, 0.0), [(i, -1)]) for i, source in enumerate(sources) if source == SUPPLIED]
     rows = [
-        # A supplied signal has units of its own, so no least width can be assumed for it.
-        (reading, 1 / span, watch.signed, signal, column, watch.least_width * (sources[signal] == BUILT_IN))
-        for reading, signal, column, watch in watches
-        for span in watch.spans
+        (
+            reading,
+            signal,
+            column,
+            watch.signed,
+            1 / watch.smoothing_span,
+            1 / watch.span,
+            watch.least_width,
+            i,
+        )
+        for i, (signal, watch, members) in enumerate(families)
+        for reading, column in members
     ]
-    *fields, least_width = (np.array(field) for field in zip(*rows, strict=True))
-    return Channels(*fields, np.zeros(len(rows)), np.zeros(len(rows)), np.ones(len(rows))), least_width
+    *fields, least_width, family = (np.array(field) for field in zip(*rows, strict=True))
+    unscaled = np.zeros(len(rows)), np.zeros(len(rows)), np.ones(len(rows))
+    return Channels._make([*fields, *unscaled]), Priors(least_width, family)

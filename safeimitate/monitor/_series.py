@@ -7,7 +7,6 @@ import numpy as np
 from safeimitate.cloning import OVERFLOW
 from safeimitate.monitor._action_set import ActionSet, joint_score
 from safeimitate.monitor._fitting import Fitted
-from safeimitate.monitor._novelty import state_distance
 from safeimitate.monitor._protocol import DetectorSignal
 from safeimitate.monitor._signals import STATE, choice_surprise, control_spread
 
@@ -24,10 +23,7 @@ class Series:
             return np.inf
         if isinstance(detector := judge.supplied.get(STATE), DetectorSignal):
             return float(detector.on_rows(row)[0])
-        point, work = (
-            np.zeros(size + extra, np.float32) for extra, size in enumerate(novelty.landmarks.shape)
-        )
-        return state_distance(novelty, np.ascontiguousarray(state), point, work)
+        return float(novelty.distances(state[None])[0])
 
     def action_set(self, observation: Any, alpha: float) -> ActionSet:
         policy, reference = self._fitted.policy, self._fitted.reference

@@ -1,6 +1,7 @@
 """Safety actions, and the core through which wrappers run them."""
 
 from safeimitate.safety._actions import Constant, Fallback, Halt, HandBack, Hold, Notify, Project
+from safeimitate.safety._recover import Recover
 from safeimitate.safety._responder import Responder
 from safeimitate.safety._situation import HALT, HAND_BACK, KEEP, Directive, SafetyAction, Situation
 
@@ -16,6 +17,7 @@ __all__ = [
     "Hold",
     "Notify",
     "Project",
+    "Recover",
     "Responder",
     "SafetyAction",
     "Situation",

@@ -1,0 +1,53 @@
+"""The learned models on batches of imagined states, for safety actions that look ahead or test explanations."""
+
+import numpy as np
+
+from safeimitate._compile import kernel
+from safeimitate.cloning._clone import Beliefs, beliefs, believe, decide
+from safeimitate.cloning._dynamics import Dynamics, Forecast, forecast, forecast_space
+from safeimitate.cloning._networks import Networks
+from safeimitate.cloning._units import Units
+
+
+@kernel
+def _forecasts(
+    units: Units, dynamics: Dynamics, states: np.ndarray, controls: np.ndarray, work: Forecast
+) -> np.ndarray:
+    out = np.empty((3, len(states), states.shape[1]))
+    for row in range(len(states)):
+        forecast(units, dynamics, states, controls, row, row, work)
+        for j in range(states.shape[1]):
+            out[0, row, j], out[1, row, j], out[2, row, j] = work.change[j], work.spread[j], work.repeat[j]
+    return out
+
+
+@kernel
+def _decisions(units: Units, networks: Networks, states: np.ndarray, work: Beliefs) -> np.ndarray:
+    actions = np.empty((len(states), len(units.classes)))
+    for row in range(len(states)):
+        believe(units, networks, states[row], work)
+        decide(units, work, actions, row)
+    return actions
+
+
+class Simulator:
+    """States are (n, columns) in standard units. It has scratch space, so each slot needs its own."""
+
+    def __init__(self, units: Units, clone: Networks, dynamics: Dynamics) -> None:
+        self.units, self.pace, self._clone, self._dynamics = units, dynamics.pace, clone, dynamics
+        self._beliefs, self._forecast = beliefs(units, clone), forecast_space(dynamics)
+        state = np.zeros((1, len(units.columns)))
+        self.forecast(state, units.controls(self.act(state)))  # compile now, not at the first alarm
+
+    def _states(self, states: np.ndarray) -> np.ndarray:
+        return np.nan_to_num(states).reshape(-1, len(self.pace)).clip(-1e6, 1e6, order="C")
+
+    def act(self, states: np.ndarray) -> np.ndarray:
+        """The clone's actions, (n, dimensions) in raw units."""
+        return _decisions(self.units, self._clone, self._states(states), self._beliefs)
+
+    def forecast(self, states: np.ndarray, controls: np.ndarray) -> np.ndarray:
+        """The change, its spread and the log-odds of a repeat, (3, n, columns), from no history."""
+        states = self._states(states)
+        controls = np.array(np.broadcast_to(controls, (len(states), len(self.units.classes))), order="C")
+        return _forecasts(self.units, self._dynamics, states, controls, self._forecast)

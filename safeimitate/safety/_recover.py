@@ -1,0 +1,80 @@
+"""Carrying on with no expert and no simulator."""
+
+from typing import Any
+
+import numpy as np
+
+from safeimitate.cloning import OVERFLOW, Simulator
+from safeimitate.monitor import SafetyMonitor
+from safeimitate.safety._diagnosis import Diagnosis
+from safeimitate.safety._situation import KEEP, Situation
+from safeimitate.safety._steering import steer
+
+_RETRY = 16  # steps after which a diagnosis that found no faulty sensor may start afresh
+
+
+class Recover:
+    """Act on the alarm's cause, and otherwise leave the action alone.
+
+    - A faulty sensor: estimate its true value, and let the clone act on the repaired observation.
+    - Surprising actions: follow the clone for the rest of the alarm.
+    - A novel state: steer back towards the demonstrations, where the dynamics can be trusted that far.
+    """
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def __repr__(self) -> str:
+        return "Recover()"
+
+    def fork(self) -> "Recover":
+        return type(self)()
+
+    def prepare(self, monitor: SafetyMonitor) -> None:
+        judge = monitor.judge
+        model = judge.model
+        self._simulator = Simulator(model.units, model.clone, model.dynamics)
+        model.novelty.distances(
+            np.zeros((1, len(model.units.columns)))
+        )  # compile now, not at the first alarm
+        self._novelty, self._actions, self._threshold = model.novelty, judge.actions, judge.threshold
+
+    def reset(self) -> None:
+        self._diagnosis: Diagnosis | None = None
+        self._following = False
+
+    def _repair(self, states: np.ndarray, controls: np.ndarray, suspect: bool) -> np.ndarray | None:
+        diagnosis = self._diagnosis
+        if diagnosis is not None:
+            diagnosis.update(states[-1], controls[-1])
+        idle = diagnosis is None or (diagnosis.steps >= _RETRY and diagnosis.repaired() is None)
+        if idle and suspect and len(controls):
+            diagnosis = self._diagnosis = Diagnosis(self._simulator, states, controls)
+        return None if diagnosis is None else diagnosis.repaired()
+
+    def __call__(self, situation: Situation) -> Any:
+        if not situation.steps:
+            self.reset()
+        states, controls = situation.desk.recent(situation.slot)
+        states[~(np.abs(states) < OVERFLOW)] = np.nan
+        evidence = situation.desk.evidence(situation.slot)
+        high = {name for name, height in evidence.items() if height > self._threshold or height == np.inf}
+        if not situation.steps:
+            high.add(str(situation.verdict.cause))
+        readable = np.isfinite(states[-1]).all()
+        proposed = self._actions.encode(situation.proposed, batched=False)[0]
+        self._following |= "action" in high or not np.isfinite(proposed).all()
+
+        with np.errstate(all="ignore"):
+            repaired = self._repair(states, controls, "transition" in high or not readable)
+            if repaired is not None or not readable:
+                return self._actions.decode(
+                    self._simulator.act(states[-1] if repaired is None else repaired)[0]
+                )
+            action = self._simulator.act(states[-1])[0] if self._following else None
+            if "state" in high:
+                back = steer(
+                    self._simulator, self._novelty, states, controls, proposed if action is None else action
+                )
+                action = action if back is None else back
+        return KEEP if action is None else self._actions.decode(action)
