@@ -96,7 +96,7 @@ def report_curves(runs: list[list[dict[str, Any]]], path: Path) -> None:
             axes.plot(curve["known_ambiguity"], "--", color=colour, linewidth=1, label=f"{method}, known")
         axes.plot(curve["ideal_ambiguity"], "k:", label="empty set")
         axes.tick_params(which="minor", labelbottom=False)
-        ticks = curve.index[::2].round().astype(int)
+        ticks = curve.index[[0, -1]].round().astype(int)
         axes.set_xticks(ticks, map(str, ticks))
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=max(columns, 3))
     figure.supxlabel("labelled examples, half of them for calibration", fontsize=10)

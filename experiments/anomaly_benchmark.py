@@ -16,7 +16,15 @@ from statsmodels.stats.anova import anova_lm
 from safeimitate.detectors import DETECTORS, as_detector
 
 from . import _uci
-from ._benchmark_sets import Factors, Mother, Plan, clusteredness, plan_benchmarks, point_difficulty
+from ._benchmark_sets import (
+    DIFFICULTY,
+    Factors,
+    Mother,
+    Plan,
+    clusteredness,
+    plan_benchmarks,
+    point_difficulty,
+)
 from ._common import parser, run_jobs
 
 ALGORITHMS = ["IsolationForest", "LODA", "LOF", "ABOD", "RKDE", "EGMM", "OCSVM", "SVDD"]
@@ -105,6 +113,8 @@ def plot(results: pd.DataFrame, effects: pd.DataFrame, path: Path) -> None:
     panels = bottom.subplots(1, 4, sharey=True)
     for axes, factor in zip(panels, Factors._fields, strict=True):
         means = results.astype({factor: str}).pivot_table("logit_auc", factor, "algorithm")
+        if factor == "difficulty":
+            means = means.reindex(list(DIFFICULTY))
         axes.plot(means[effects.index], marker=".", label=list(effects.index))
         axes.set(xlabel=factor)
         axes.tick_params("x", labelrotation=30)

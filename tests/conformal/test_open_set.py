@@ -18,6 +18,7 @@ from sklearn.multiclass import OutputCodeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
+from sklearn.utils.estimator_checks import check_estimator
 
 from safeimitate.conformal import OpenSetClassifier, ambiguity
 from safeimitate.detectors import DETECTORS, KNN, IsolationForest
@@ -52,6 +53,22 @@ def assert_works(model, X=X, y=Y, far=FAR):
 )
 def test_any_classifier(estimator):
     assert_works(ready(estimator))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_scikit_learns_conventions():
+    check_estimator(OpenSetClassifier(LogisticRegression()))
+
+
+def test_a_small_unusual_class_of_real_data_is_not_shut_out(shared):
+    table, covered = pd.read_csv(shared / "data/uci/pageblocks.csv.gz"), []
+    for seed in range(5):
+        rows = table.sample(frac=1, random_state=seed)
+        y, X = rows.pop("target").to_numpy(), rows.to_numpy()
+        model = OpenSetClassifier(RandomForestClassifier(10), random_state=seed).fit(X[:1_800], y[:1_800])
+        sets = model.calibrate(X[1_800:3_800], y[1_800:3_800]).predict_set(X[3_800:])
+        covered.append([sets[y[3_800:] == label, label - 1].mean() for label in model.classes_])
+    assert np.mean(covered, axis=0).min() > 0.88  # three standard errors for a class of about 100
 
 
 def test_a_binary_margin_has_the_right_sign():
