@@ -12,6 +12,7 @@ from safeimitate.cloning._units import Steps, Units, show_state
 _MEMBERS = 2
 _STAGES = ((32, 200), (64, 500), (96, 1200))
 _ADAPTING_STEPS = 1000
+_LEAST_PACE = 1e-4
 _MOST_STEPS = 300_000
 
 _FORGETTING = 4  # one step in this many is learned without its history, so that either can be forecast from
@@ -140,6 +141,9 @@ def _train(
 
     learned, checked = (_transitions(units, pace, episodes) for episodes in parts)
     inputs, changes = (np.concatenate(pair) for pair in zip(learned, checked, strict=True))
+    # The value of a sensor that creeps between episodes would only tell the networks which episode this is.
+    # A goal or a setting, which never moves within one, stays an input.
+    inputs[:, np.flatnonzero(units.static & (pace > _LEAST_PACE))] = 0
     own, other = np.split(np.arange(len(inputs)), [len(learned[0])])
     if not (len(own) and len(other)):
         if start is not None:
@@ -160,7 +164,7 @@ def train_dynamics(
         np.square(np.diff(units.states(steps.observations), axis=0)).sum(axis=0) for steps in episodes
     )
     pace = np.sqrt(squares / sum(len(steps.actions) for steps in episodes))
-    return _train(units, np.maximum(pace, 1e-3), (episodes, held_out), _STAGES, rng, None)
+    return _train(units, np.maximum(pace, _LEAST_PACE), (episodes, held_out), _STAGES, rng, None)
 
 
 def adapt_dynamics(

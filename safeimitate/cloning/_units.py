@@ -1,5 +1,6 @@
 """From raw sensors and actions to the standard units in which the networks work."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from safeimitate.detectors import centre_and_scale
 from safeimitate.spaces import Actions
 
 OVERFLOW = 1e15  # standard units; past this, squares overflow single precision
-_STATIC = 0.2  # spread within an episode, as a share of the spread over all episodes
+_STATIC, _IDLE = 0.2, 0.6  # spread within an episode, as a share of the spread over all episodes
 
 
 class Steps(NamedTuple):
@@ -43,6 +44,11 @@ class Units(NamedTuple):
         return (actions - self.action_centre) / self.action_scale
 
     @property
+    def static(self) -> np.ndarray:
+        """Which columns vary only between episodes."""
+        return np.isfinite(self.low) & (self.low < self.high)
+
+    @property
     def action_features(self) -> int:
         """The length of an action as a network's input: choices are one-hot."""
         return int(np.maximum(self.classes, 1).sum())
@@ -57,7 +63,12 @@ def static_columns(episodes: Sequence[np.ndarray]) -> np.ndarray:
     within = np.quantile([rows.std(axis=0) for rows in episodes], 0.75, axis=0)
     between = np.std([rows.mean(axis=0) for rows in episodes], axis=0)
     starts = np.std([rows[0] for rows in episodes], axis=0)
-    static = (within < _STATIC * between) & (starts > 0.5 * between) & (between > 1e-9)
+    limit = np.full(len(within), _STATIC)
+    if len(episodes) >= 10:
+        # An idle joint is never reset: each recording finds it about where the last one left it.
+        jumps = np.median([abs(b[0] - a[-1]) for a, b in itertools.pairwise(episodes)], axis=0)
+        limit[jumps < 0.5 * between] = _IDLE
+    static = (within < limit * between) & (starts > 0.5 * between) & (between > 1e-9)
     # Where nothing moves, as in episodes of one step, the differences between episodes are all there is.
     return static if (within[~static] > 1e-9).any() else np.zeros_like(static)
 

@@ -42,7 +42,7 @@ class Recorder:
             if (
                 not hasattr(env, "step")
                 or hasattr(type(env), "step_wait")
-                or hasattr(env, "single_action_space")
+                or hasattr(getattr(env, "unwrapped", env), "single_action_space")
             ):
                 raise ValueError(
                     "env must be one Gymnasium environment, as from gym.make(), or a function that makes "

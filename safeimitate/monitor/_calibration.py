@@ -29,11 +29,12 @@ _MOST_SHAPING = 400
 
 
 class Calibrated(NamedTuple):
-    """What `calibrate` leaves. ``shaped`` holds the fingerprints of the episodes that shaped the statistic."""
+    """What `calibrate` leaves."""
 
     judge: Judge
     guarantee: Guarantee
-    shaped: np.ndarray
+    shaped: np.ndarray  # the fingerprints of the episodes that shaped the statistic
+    signal_peaks: np.ndarray  # (ranked episodes, signals): each signal's highest evidence
 
 
 def ranked_count(n: int, alpha: float, confidence: float | None) -> int:
@@ -151,12 +152,14 @@ def calibrate(
         judge, [excerpt(episodes[i], a, b) if stretch else episodes[i] for i, a, b in pieces], rng
     )
     chosen = [units[unit] for unit in np.sort(ranked)]
-    statistics = {index: judge.replay(episodes[index])["statistic"] for index in {i for i, _, _ in chosen}}
-    peaks = np.array([statistics[index][first:end].max() for index, first, end in chosen])
+    evidence = {index: judge.replay(episodes[index])["evidence"] for index in {i for i, _, _ in chosen}}
+    signal_peaks = np.array([evidence[index][first:end].max(axis=0) for index, first, end in chosen])
+    peaks = signal_peaks.max(axis=1)
     level = alarm_level(len(peaks), alpha, confidence)
     promise = {"alpha": float(alpha), "confidence": confidence and float(confidence), "level": level}
     return Calibrated(
         judge.replace(alarm=Alarm(np.sort(peaks), level, int(stretch or 0))),
         describe(fitted, given, peaks, **promise, stretch=stretch and int(stretch)),
         np.array([prints[index] for index, _, _ in pieces], np.int64).reshape(-1, 2),
+        signal_peaks,
     )

@@ -120,7 +120,7 @@ def cross_fit(
     level = alarm_level(ranked, alpha, what=f"episodes in {folds} equal folds", remedy="Record more")
     fitted = fit(settings, given)
     sensors, actions = fitted.judge.sensors, fitted.judge.actions
-    if any(hasattr(encoder, "fit") for encoder in sensors.encoders.values()):
+    if sensors.encoders and not (settings.encoder and getattr(settings.encoder, "is_fitted", True)):
         raise ValueError(
             "Cross-fitting needs an image encoder that is already trained. Pass one as encoder=."
         )
@@ -132,4 +132,6 @@ def cross_fit(
         judges.append(judge.replace(alarm=Alarm(np.sort(peaks[fold]), 0.0, 0)))
     promise = {"alpha": float(alpha), "confidence": None, "level": level, "folds": int(folds)}
     guarantee = describe(fitted, given, peaks[~np.isnan(peaks)], **promise)
-    return fitted, Calibrated(Panel.of(judges, level), guarantee, np.zeros((0, 2), np.int64))
+    return fitted, Calibrated(
+        Panel.of(judges, level), guarantee, np.zeros((0, 2), np.int64), np.zeros((0, 0))
+    )

@@ -110,7 +110,7 @@ def gate_judge(judge: Judge) -> Judge:
     detector = {i: signal for i, signal in judge.supplied.items() if isinstance(signal, DetectorSignal)}
     sources = np.full(len(judge.names), OFF)
     sources[[STATE, ACTION]] = SUPPLIED if detector else BUILT_IN, BUILT_IN
-    channels, _ = lay_out(sources, judge.actions.size, judge.model.novelty.static)
+    channels, _ = lay_out(sources, judge.actions.size, judge.model.units.static)
     return dataclasses.replace(judge.replace(sources=sources, channels=channels), supplied=detector)
 
 
@@ -142,7 +142,7 @@ class _Fit:
         self.columns = np.flatnonzero(~ignored)
         for index in usable:
             self._check_finite(index)
-        self.units = fit_units(self.numbers(self.cloned), self.columns, self.actions)
+        self.units = fit_units(self.numbers(np.sort(self.cloned)), self.columns, self.actions)
 
     def pick(self, indices: Any) -> list[Episode]:
         return [self.episodes[index] for index in indices]
@@ -165,9 +165,9 @@ class _Fit:
             "Repair that episode or leave it out."
         )
 
-    def _watching_states(self, judge: Judge, indices: Any, static: np.ndarray) -> Judge:
+    def _watching_states(self, judge: Judge, indices: Any) -> Judge:
         """``judge`` with its state signal fitted on these episodes."""
-        novelty = fit_novelty(self.states(indices), static, self.rng)
+        novelty = fit_novelty(self.states(indices), self.units.static, self.rng)
         judge = judge.replace(novelty=novelty)
         if self.settings.detector is None:
             return judge
@@ -189,13 +189,13 @@ class _Fit:
             sources[STATE] = SUPPLIED
         return names, sources, supplied
 
-    def _reference(self, judge: Judge, static: np.ndarray) -> Reference:
+    def _reference(self, judge: Judge) -> Reference:
         def scores(scorer: Judge, indices: Any) -> list[np.ndarray]:
             return [gate_judge(scorer).replay(episode)["readings"] for episode in self.pick(indices)]
 
         # The gate's scale comes from a split of the clone's own episodes, so the held-out ones stay fresh.
         unseen, seen = np.split(self.cloned, [min(max(len(self.cloned) // 4, 1), _MOST_MEASURED)])
-        gate = fit_gate(np.concatenate(scores(self._watching_states(judge, seen, static), unseen))[:, STATE])
+        gate = fit_gate(np.concatenate(scores(self._watching_states(judge, seen), unseen))[:, STATE])
         held_out = scores(judge, self.held_out if self.spared else [])
         joint = [joint_score(gate, values[:, STATE], values[:, ACTION]) for values in held_out]
         return Reference(
@@ -207,14 +207,15 @@ class _Fit:
         names, sources, supplied = self._signals()
         clone = train_clone(units, [self.numbers(self.cloned[half::2]) for half in range(2)], rng)
         dynamics = train_dynamics(units, self.numbers(self.own), self.numbers(self.held_out), rng)
-        static = static_columns(self.states(self.cloned))
-        watched = ~static_columns([units.controls(steps.actions) for steps in self.numbers(self.cloned)])
-        channels, _ = lay_out(sources, self.actions.size, static)
-        novelty = fit_novelty(self.states(self.held_out[:1]), static, rng)  # stands in until the next line
-        model = Model(units, clone, dynamics, novelty, watched, sources, channels, NO_ALARM)
-        judge = self._watching_states(
-            Judge(self.sensors, self.actions, model, names, supplied), self.own, static
+        watched = ~static_columns(
+            [units.controls(steps.actions) for steps in self.numbers(np.sort(self.cloned))]
         )
+        channels, _ = lay_out(sources, self.actions.size, units.static)
+        novelty = fit_novelty(
+            self.states(self.held_out[:1]), units.static, rng
+        )  # stands in until the next line
+        model = Model(units, clone, dynamics, novelty, watched, sources, channels, NO_ALARM)
+        judge = self._watching_states(Judge(self.sensors, self.actions, model, names, supplied), self.own)
         judge = judge.scaled_on(self.pick(self.held_out))
 
         policy = ClonedPolicy(self.sensors, self.actions, units, clone)
@@ -225,7 +226,7 @@ class _Fit:
             held_out=len(self.held_out) * self.spared,
             steps=sum(map(len, self.pick(used))),
             static_sensors=tuple(
-                dict.fromkeys(judge.sensor_name(column) for column in np.flatnonzero(static))
+                dict.fromkeys(judge.sensor_name(column) for column in np.flatnonzero(units.static))
             ),
             ignored_sensors=tuple(self.sensors.names[i] for i in self.sensors.indices(self.settings.ignore)),
             errors=clone_errors(policy, self.numbers(self.held_out), watched),
@@ -234,7 +235,7 @@ class _Fit:
         return Fitted(
             judge,
             policy,
-            self._reference(judge, static),
+            self._reference(judge),
             keep_examples(used, self.numbers(used), units),
             np.array([fingerprint(self.episodes[index], self.steps[index]) for index in used]),
             copy.deepcopy(excerpt(first, 0, 8)),

@@ -64,6 +64,16 @@ class Judge:
     def at_level(self, level: float) -> "Judge":
         return self.replace(alarm=self.model.alarm._replace(level=level))
 
+    def only(self, signals: list[int]) -> "Judge":
+        """With every other signal off."""
+        model = self.model
+        sources = np.where(np.isin(np.arange(len(self.names)), signals), model.sources, OFF)
+        channels = model.channels._make(
+            field[np.isin(model.channels.signal, signals)] for field in model.channels
+        )
+        supplied = {index: signal for index, signal in self.supplied.items() if index in signals}
+        return dataclasses.replace(self.replace(sources=sources, channels=channels), supplied=supplied)
+
     @property
     def threshold(self) -> float:
         """The statistic above which the alarm comes."""
@@ -98,7 +108,7 @@ class Judge:
 
     def scaled_on(self, episodes: list[Episode]) -> "Judge":
         """With every channel measured against these nominal episodes; those that are not finite are no measure."""
-        channels, priors = lay_out(self.model.sources, self.actions.size, self.model.novelty.static)
+        channels, priors = lay_out(self.model.sources, self.actions.size, self.model.units.static)
         unscaled = self.replace(channels=channels, alarm=NO_ALARM)
         readings = [unscaled.replay(episode, all_readings=True)["readings"] for episode in episodes]
         finite = [values for values in readings if np.isfinite(values).all()]

@@ -19,7 +19,7 @@ from safeimitate.monitor._calibration import Calibrated, calibrate
 from safeimitate.monitor._cross_fit import cross_fit
 from safeimitate.monitor._examples import Demonstration, nearest
 from safeimitate.monitor._fit_report import FitReport, UnfitCloneWarning
-from safeimitate.monitor._fitting import Fitted, Settings, check_signals, fit
+from safeimitate.monitor._fitting import Fitted, Settings, check_signals, fit, signal_name
 from safeimitate.monitor._guarantee import Guarantee
 from safeimitate.monitor._judge import Judge
 from safeimitate.monitor._protocol import DetectorSignal, Signal
@@ -137,7 +137,8 @@ class SafetyMonitor:
 
         ``note`` is a sentence for `guarantee`, on how the level was chosen.
         """
-        judge, guarantee, shaped = self._calibrated
+        calibrated = self._calibrated
+        judge, guarantee = calibrated.judge, calibrated.guarantee
         steps = guarantee.ranked + 1
         if not isinstance(level, float | int | np.floating) or not 1 - 1e-9 <= level * steps <= steps:
             raise ValueError(
@@ -147,7 +148,39 @@ class SafetyMonitor:
         guarantee = dataclasses.replace(
             guarantee, alpha=float(level), confidence=None, level=attained, note=note
         )
-        return copy.copy(self)._adopt(self._fitted, Calibrated(judge.at_level(attained), guarantee, shaped))
+        calibrated = calibrated._replace(judge=judge.at_level(attained), guarantee=guarantee)
+        return copy.copy(self)._adopt(self._fitted, calibrated)
+
+    def only(self, *signals: str) -> Self:
+        """A calibrated copy with just these signals on, as if the others had never been. Nothing is retrained."""
+        fitted, calibrated = self._fitted, self._calibrated
+        active = calibrated.judge.active
+        if not signals or not set(signals) <= active.keys():
+            raise ValueError(
+                f"only needs one or more of this monitor's signals, {list(active)}; got {signals}."
+            )
+        if calibrated.guarantee.folds:
+            raise ValueError(
+                "A cross-fitted monitor cannot drop signals. Pass signals= to a new SafetyMonitor."
+            )
+        if self._settings.detector is not None and "state" not in signals:
+            raise ValueError(
+                'This monitor\'s action_set rests on its detector, so only must include "state".'
+            )
+        kept = [active[name] for name in signals]
+        judge = calibrated.judge.only(kept)
+        # A non-finite step alarms whichever signals are on.
+        broken = (calibrated.signal_peaks == np.inf).any(axis=1)
+        peaks = np.sort(np.where(broken, np.inf, calibrated.signal_peaks[:, kept].max(axis=1)))
+        twin = copy.copy(self)
+        twin._settings = dataclasses.replace(
+            self._settings,
+            signals=tuple(signal for signal in self._settings.signals if signal_name(signal) in signals),
+        )
+        return twin._adopt(
+            dataclasses.replace(fitted, judge=fitted.judge.only(kept)),
+            calibrated._replace(judge=judge.replace(alarm=judge.model.alarm._replace(peaks=peaks))),
+        )
 
     @property
     def policy(self) -> ClonedPolicy:

@@ -26,10 +26,6 @@ class Novelty(NamedTuple):
     start_centre: np.ndarray
     start_spread: np.ndarray
 
-    @property
-    def static(self) -> np.ndarray:
-        return self.free_low < self.free_high
-
     def distances(self, states: np.ndarray) -> np.ndarray:
         """The state signal for (n, columns) standardised states."""
         columns, count = self.landmarks.shape

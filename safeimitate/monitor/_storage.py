@@ -71,7 +71,7 @@ def save(
     arrays["probe.rows"] = sensors.encode(probe.observations)
     if calibrated is not None:
         judges += calibrated.judge.folds if isinstance(calibrated.judge, Panel) else [calibrated.judge]
-        arrays["shaped"] = calibrated.shaped
+        arrays |= {"shaped": calibrated.shaped, "signal_peaks": calibrated.signal_peaks}
     for index, judge in enumerate(judges):
         arrays |= _prefixed(_judge_arrays(judge, probe), f"judge{index}.")
     for index, encoder in enumerate(sensors.encoders.values()):
@@ -192,7 +192,10 @@ class _Loader:
         judge = Panel.of(judges, guarantee.level) if guarantee.folds else judges[0]
         alarm = judge.model.alarm
         require(alarm.level == guarantee.level > 0 and len(alarm.peaks) == guarantee.ranked, "the guarantee")
-        return Calibrated(judge, guarantee, self.arrays["shaped"])
+        signal_peaks = self.arrays["signal_peaks"]
+        shape = (0, 0) if guarantee.folds else (guarantee.ranked, len(judge.names))
+        require(shaped(np.float64, shape, signal_peaks), "a signal's calibration")
+        return Calibrated(judge, guarantee, self.arrays["shaped"], signal_peaks)
 
 
 def load(

@@ -25,7 +25,7 @@ class SafetyWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """
 
     def __init__(self, env: gym.Env, monitor: MonitorOrPath, on_alarm: SafetyAction | None = None) -> None:
-        if not isinstance(env, gym.Env) or hasattr(env, "single_action_space"):
+        if not isinstance(env, gym.Env) or isinstance(env.unwrapped, gym.vector.VectorEnv):
             raise ValueError(
                 f"env must be one Gymnasium environment, got a {type(env).__name__}. For vector environments, "
                 "use VectorSafetyWrapper or safeimitate.sb3.VecSafetyWrapper."
