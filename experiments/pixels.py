@@ -91,7 +91,7 @@ def plot(rows: list[dict[str, Any]], path: Any) -> None:
         curve.plot(trace.statistic[: onset + 15], label="statistic")
         curve.axhline(trace.threshold, color="tab:red", linestyle="--", label="threshold")
         curve.axvline(onset, color="grey", linestyle=":", label="object appears")
-        curve.set(title=row["view"], xlabel="step", yscale="symlog")
+        curve.set(title=row["view"], xlabel="step", yscale="symlog", ylim=(-0.5, 3000))
     grid[0, 2].legend(frameon=False)
     figure.savefig(path, dpi=100)
 

@@ -22,7 +22,8 @@ from safeimitate.sb3 import SafetyCallback, VecSafetyWrapper
 RECIPES: dict[str, tuple[tuple[str, ...], float]] = {
     "all signals, no penalty": (si.SIGNALS, 0.0),
     "state signal, no penalty": (("state",), 0.0),
-    "state signal and penalty": (("state",), 5.0),
+    "state signal, penalty 1": (("state",), 1.0),
+    "state signal, penalty 5": (("state",), 5.0),
     "no wrapper": ((), 0.0),
 }
 STEPS = {"CartPole": 60_000, "Pendulum": 100_000}

@@ -81,6 +81,7 @@ def main(argv: list[str] | None = None) -> pd.DataFrame:
     monitor.calibrate(episodes)
     quiet = [episode for episode in episodes if len(episode) == 50 and not monitor.score(episode).alarm.any()]
     rows, on_alarm = [], si.Fallback(TASK.expert)
+    wrapper: Any
     for slots in 8, 64:
         seen, actions = (
             np.stack([vars(e)[name] for e in quiet[:slots]], 1) for name in ("observations", "actions")

@@ -74,8 +74,8 @@ class VecSafetyWrapper(VecEnvWrapper):
     ) -> None:
         if not isinstance(venv, VecEnv):
             raise ValueError(
-                f"venv must be a Stable-Baselines3 VecEnv, got a {type(venv).__name__}. Use SafetyWrapper for "
-                "one environment, and VectorSafetyWrapper for Gymnasium's vector environments."
+                f"venv must be a Stable-Baselines3 VecEnv, got a {type(venv).__name__}. Use SafetyWrapper "
+                "for one environment, and VectorSafetyWrapper for Gymnasium's vector environments."
             )
         _check_normalisation(venv)
         super().__init__(venv)
@@ -184,8 +184,8 @@ class SafetyCallback(BaseCallback):
     def _on_training_end(self) -> None:
         if self.overridden > 0.5:
             warnings.warn(
-                f"The safety action overrode {self.overridden:.0%} of the last steps, so the logged return is "
-                'mostly its work, not the policy\'s. Train under a monitor with signals=["state"] and a '
+                f"The safety action overrode {self.overridden:.0%} of the last steps, so the logged return "
+                'is mostly its work, not the policy\'s. Train under a monitor with signals=["state"] and a '
                 "penalty, and evaluate the policy without the wrapper.",
                 stacklevel=2,
             )

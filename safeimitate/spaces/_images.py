@@ -67,7 +67,8 @@ def _is_blend(colour: np.ndarray, palette: list[np.ndarray]) -> bool:
 def _palette(pixels: np.ndarray, most: int) -> np.ndarray:
     """The directions around which foreground pixels gather, commonest first."""
     lengths = np.linalg.norm(pixels, axis=1)
-    directions, weights, palette = pixels / lengths[:, None], lengths**2, []
+    directions, weights = pixels / lengths[:, None], lengths**2
+    palette: list[np.ndarray] = []
     free = np.ones(len(pixels), bool)
     while len(palette) < most and weights[free].sum() > 0.01 * weights.sum():
         own, weight = directions[free], weights[free]
@@ -134,7 +135,7 @@ class ImageEncoder:
         return [*(f"{name}, change {f}" for f in range(1, self._frames) for name in names), *names]
 
     def fit(self, images: Any, seed: int | np.random.Generator | None = 0) -> Self:
-        """Learn from a sample of ``images``, an array or a list. Those that are not finite are passed over."""
+        """Learn from a sample of ``images``, an array or a list. Broken ones are passed over."""
         rng = np.random.default_rng(seed)
         shape = np.shape(images[0]) if len(images) else ()
         if len(shape) < 2 or not math.prod(shape):

@@ -78,7 +78,7 @@ class VectorSafetyWrapper(VectorWrapper):
     ) -> None:
         if not _SUPPORTED:
             raise ImportError(
-                f"VectorSafetyWrapper needs Gymnasium 1.1 or later, and this is {gym.__version__}. Upgrade it, "
+                f"VectorSafetyWrapper needs Gymnasium 1.1 or later, not {gym.__version__}. Upgrade it, "
                 "use safeimitate.sb3.VecSafetyWrapper, or put a SafetyWrapper around each environment."
             )
         if not isinstance(env, gym.vector.VectorEnv):

@@ -8,4 +8,4 @@ def test_the_trap(tmp_path):
 
 
 def test_the_recipe_really_learns():
-    assert training.train("CartPole", "state signal and penalty", 0, 16_000)["return alone"] > 150
+    assert training.train("CartPole", "state signal, penalty 1", 0, 16_000)["return alone"] > 150

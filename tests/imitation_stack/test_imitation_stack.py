@@ -19,6 +19,8 @@ from imitation.util.logger import configure
 from imitation.util.util import make_vec_env
 from safeimitate_envs import TASKS
 
+pytestmark = pytest.mark.filterwarnings("ignore::safeimitate.UnfitCloneWarning")
+
 LIMIT = 40
 
 

@@ -216,6 +216,22 @@ def test_python_signals_keep_a_memory_per_slot(pendulum):
         assert_same(log, reference(pendulum.task, monitor, on_alarm, mode), on_alarm)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_cross_fitted_monitor_and_spawned_workers(cartpole):
+    task, on_alarm = cartpole.task, si.HandBack(si.Hold(), after=1)
+    demos = si.rollout(member(task), task.expert, 20, seed=0)
+    monitor = si.SafetyMonitor(seed=0).cross_fit(demos, 0.1, folds=2)
+    log = drive_sb3(VecSafetyWrapper(DummyVecEnv([lambda: member(task)] * SLOTS), monitor, on_alarm), monitor)
+    assert_same(log, drive_sb3(DummyVecEnv([lambda: member(task, monitor, on_alarm)] * SLOTS), monitor), True)
+    if MODERN:
+        inner = gym.make_vec("CartPole-v1", 1, "async", {"context": "spawn"})
+        envs = si.VectorSafetyWrapper(inner, monitor, si.Halt())
+        before = envs.reset(seed=0)[0]
+        after, _, _, truncated, _ = envs.step([np.nan])
+        envs.close()
+        assert truncated[0] and np.array_equal(after, before)
+
+
 def native_episodes(envs, monitor, steps=80):
     """Each finished episode of a NEXT_STEP vector, with its live verdicts."""
     rng, running, finished = np.random.default_rng(0), [[] for _ in range(envs.num_envs)], []
