@@ -22,7 +22,7 @@ DEMONSTRATIONS = 3
 EPISODES_OF_LABELS = 3  # per round
 MOST_EPISODES = 100  # per round
 TOLERANCE = 0.03  # a clone this close to the expert's success rate has reached it
-VARIANCE_QUANTILE = 0.95
+VARIANCE_QUANTILE = 0.8  # of the clone's own steps; a threshold from the demonstrations may never fire
 
 
 def disagreement(policy: Any, observation: np.ndarray) -> float:
@@ -62,7 +62,8 @@ def baseline(
             return
         threshold = None
         if gated:
-            seen = [disagreement(clone, row) for episode in demos for row in episode.observations]
+            own = si.rollout(env, clone, 10, seed=int(rng.integers(2**40)), progress=False)
+            seen = [disagreement(clone, row) for episode in own for row in episode.observations]
             threshold = float(np.quantile(seen, VARIANCE_QUANTILE))
         wanted = labels + per_round
         for _ in range(MOST_EPISODES):
@@ -153,8 +154,11 @@ def main(arguments: list[str] | None = None) -> pd.DataFrame:
     options = parser(__doc__, "dagger")
     options.add_argument("--tasks", nargs="+", default=[*TUNED_ON, *UNTUNED], choices=list(TASKS))
     options.add_argument("--seeds", type=int, default=3)
+    options.add_argument("--rounds", type=int, default=10, help="the most refits")
     args = options.parse_args(arguments)
-    tasks, seeds, rounds, tests = (["Courier"], 1, 1, 20) if args.quick else (args.tasks, args.seeds, 10, 100)
+    tasks, seeds, rounds, tests = (
+        (["Courier"], 1, 1, 20) if args.quick else (args.tasks, args.seeds, args.rounds, 100)
+    )
     jobs = [
         (task, method, seed, rounds, tests) for seed in range(seeds) for task in tasks for method in METHODS
     ]
