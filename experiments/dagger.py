@@ -146,7 +146,7 @@ def plot(curves: pd.DataFrame, path: Path) -> None:
         axes.axhline(own["expert"].mean(), color="k", ls=":", lw=1, label="expert")
         axes.set(title=task, xlabel="expert labels")
     figure.axes[0].set(ylabel="success rate of the clone alone")
-    figure.axes[0].legend(fontsize=8, frameon=False, loc="lower right")
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     figure.savefig(path, dpi=100)
 
 
