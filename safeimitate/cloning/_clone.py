@@ -1,5 +1,6 @@
 """The two policy ensembles: what each believes the expert would do, and their joint decision."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from safeimitate.cloning._units import Steps, Units, show_state
 
 MEMBERS = 2  # per ensemble; the first ensemble's come first
 _STAGES = ((32, 200), (64, 400), (64, 800), (96, 1600))
+_PACES, _MOST_BLUR = 6, 0.4  # an echo's noise: in steps' worth of change, and at most, in standard units
 
 
 class Beliefs(NamedTuple):
@@ -94,14 +96,24 @@ def decide(units: Units, beliefs: Beliefs, actions: np.ndarray, row: int) -> Non
         first += count
 
 
-def _swaps(inputs: np.ndarray, targets: np.ndarray) -> tuple[float, ...]:
-    """A sensor that echoes the last action, such as a commanded speed, tempts the clone to copy it.
+def _blur(inputs: np.ndarray, targets: np.ndarray, lengths: Sequence[int]) -> np.ndarray:
+    """Training noise for each sensor that echoes the last action, such as a commanded speed, and 0 for the rest.
 
-    Swapping a few values between steps makes it weigh the other sensors, so that is then worth a trial.
+    A clone that copies an echo is right on the expert's episodes and cannot steer its own. Noise as large as a
+    few steps' change makes it weigh the other sensors.
     """
-    now, before = (rows - rows.mean(axis=0) for rows in (inputs[1:50_001], targets[:-1][:50_000]))
-    sizes = np.outer(np.linalg.norm(now, axis=0), np.linalg.norm(before, axis=0))
-    return (0.0, 0.03) if (np.abs(now.T @ before) > 0.9 * sizes).any() else (0.0,)
+    rows = np.setdiff1d(np.arange(len(inputs))[:50_000], np.cumsum([0, *lengths]))
+    if len(rows) < 100:
+        return np.zeros(inputs.shape[1], np.float32)
+
+    def likeness(actions: np.ndarray) -> np.ndarray:
+        x, y = (values - values.mean(axis=0) for values in (inputs[rows], actions))
+        return np.abs(x.T @ y) / (np.outer(np.linalg.norm(x, axis=0), np.linalg.norm(y, axis=0)) + 1e-6)
+
+    # A sensor that drives a smooth expert is like the last action too, but more like the present one.
+    echoes = (likeness(targets[rows - 1]) > np.maximum(likeness(targets[rows]), 0.95)).any(axis=1)
+    pace = (inputs[rows] - inputs[rows - 1]).std(axis=0)
+    return echoes * np.minimum(_PACES * pace, _MOST_BLUR)
 
 
 def train_clone(units: Units, halves: Sequence[Sequence[Steps]], rng: np.random.Generator) -> Networks:
@@ -114,17 +126,12 @@ def train_clone(units: Units, halves: Sequence[Sequence[Steps]], rng: np.random.
     inputs = np.concatenate([rows.clip(units.low, units.high).astype(np.float32) for rows in states])
     low, high = units.controls(units.action_low), units.controls(units.action_high)
     targets = np.concatenate([units.controls(steps.actions).clip(low, high) for steps in episodes])
-    first, second = np.split(np.arange(len(inputs)), [sum(len(steps.actions) for steps in halves[0])])
+    lengths = [len(steps.actions) for steps in episodes]
+    first, second = np.split(np.arange(len(inputs)), [sum(lengths[: len(halves[0])])])
     losses = choice_losses(units.classes.tolist()) if units.classes[0] else control_losses(low, high)
     own, other = [first] * MEMBERS + [second] * MEMBERS, [second] * MEMBERS + [first] * MEMBERS
-    problem = Problem(
-        inputs,
-        targets.astype(np.float32),
-        units.policy_outputs,
-        own,
-        other,
-        *losses,
-        0.01,
-        _swaps(inputs, targets),
-    )
+    problem = Problem(inputs, targets.astype(np.float32), units.policy_outputs, own, other, *losses, 0.01)
+    if (blur := _blur(inputs, targets, lengths)).any():
+        # Denied the echo, a clone leans on whichever sensors tell its few episodes apart, so try a sparse one.
+        problem = dataclasses.replace(problem, blur=blur, penalties=(0.0, 0.003))
     return train(problem, _STAGES, rng)

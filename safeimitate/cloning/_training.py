@@ -31,7 +31,8 @@ class Problem:
     loss: Loss
     held_out_loss: Loss  # on a log scale, so that a difference is a relative gain
     rate: float
-    swaps: Sequence[float] = (0.0,)  # shares of input values to swap between rows; the first stage tries each
+    blur: np.ndarray | None = None  # the spread of the noise added to each input in training
+    penalties: Sequence[float] = (0.0,)  # weights of `_sprawl`; the first stage tries each
 
 
 @contextmanager
@@ -75,15 +76,21 @@ def _draw(problem: Problem, rows: Sequence[np.ndarray], n: int, rng: np.random.G
     return [torch.from_numpy(problem.inputs[picked]), torch.from_numpy(problem.targets[picked])]
 
 
-def _descend(layers: Layers, problem: Problem, steps: int, swap: float, rng: np.random.Generator) -> None:
+def _sprawl(layers: Layers) -> torch.Tensor:
+    """A smooth count of the inputs that a member uses. Weight decay stops later layers from making up for it."""
+    squares = [layer[:, :-1].square().sum(2) for layer in layers]
+    return ((squares[0] + 0.01).log().sum(1) + torch.cat(squares, dim=1).sum(1) / 30).mean()
+
+
+def _descend(layers: Layers, problem: Problem, steps: int, penalty: float, rng: np.random.Generator) -> None:
     optimisers = [Soap(layer) for layer in layers]
     leaves = [layer.detach().requires_grad_() for layer in layers]
     for step in range(steps):
         inputs, targets = _draw(problem, problem.train, _BATCH, rng)
-        if swap:
-            swapped = torch.from_numpy(rng.random(inputs.shape, np.float32) < swap)
-            inputs = torch.where(swapped, inputs.roll(1, dims=1), inputs)
-        gradients = torch.autograd.grad(problem.loss(_forward(leaves, inputs), targets), leaves)
+        if problem.blur is not None:
+            inputs += torch.from_numpy(problem.blur * rng.standard_normal(inputs.shape, np.float32))
+        loss = problem.loss(_forward(leaves, inputs), targets)
+        gradients = torch.autograd.grad(loss + penalty * _sprawl(leaves) if penalty else loss, leaves)
         rate = problem.rate * min((step + 1) / 20, 1 - step / steps)
         for optimiser, gradient in zip(optimisers, gradients, strict=True):
             optimiser.step(gradient, rate)
@@ -106,16 +113,16 @@ def train(
         unused = torch.from_numpy(~problem.inputs.any(axis=0))
         best = start
         least = np.inf if start is None else held_out([torch.from_numpy(layer) for layer in start])
-        swaps = problem.swaps
+        penalties = problem.penalties
         for width, steps in stages:
             trials = []
-            for swap in swaps:
+            for penalty in penalties:
                 layers = _widened(best, problem, width if best is None else max(width, best.width), rng)
-                _descend(layers, problem, steps, swap, rng)
+                _descend(layers, problem, steps, penalty, rng)
                 layers[0][:, :-1][:, unused] = 0
-                trials.append((held_out(layers), swap, layers))
-            loss, swap, layers = min(trials, key=lambda trial: trial[0] + _WORTHWHILE * bool(trial[1]))
-            gain, swaps = least - loss, [swap]
+                trials.append((held_out(layers), penalty, layers))
+            loss, penalty, layers = min(trials, key=lambda trial: trial[0] + _WORTHWHILE * bool(trial[1]))
+            gain, penalties = least - loss, [penalty]
             if gain > 0:
                 best, least = Networks(*(layer.numpy() for layer in layers)), loss
             if not gain > _WORTHWHILE:
