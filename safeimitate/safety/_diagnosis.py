@@ -23,6 +23,9 @@ _SURVIVORS, _TRIAL_STEPS = 8, 8
 _MARGIN = 4.0  # the log-likelihood by which a faulty sensor must beat sound ones
 _CAUTION = 4.0  # the other sensors' errors are correlated, so their word counts this many times less
 _ADAPTING = 0.15
+_PATIENCE = 20  # steps before noise is filtered: at first it looks like any trouble, and it can wait
+_DOUBT = 0.4
+_UPKEEP = np.array([0, 0, 0.25, 0.25, 0.25, 0])  # per step, for the shapes that can also mimic physics
 
 
 def _cost(error: np.ndarray, variance: np.ndarray) -> np.ndarray:
@@ -45,6 +48,7 @@ class Diagnosis:
         self.mean[:, 0] = np.nan_to_num(states[0, self.sensor])
         self.inflation = np.ones((count, states.shape[1]))  # of each sensor's predicted variance
         self.cost = np.where(self.shape == SOUND, -_MARGIN, 0.0)
+        self.vagueness = np.zeros(count)  # the part of the cost that is due to a wide predicted spread
         self._last, self.steps = states[0], -len(controls)
         for state, control in zip(states[1:], controls, strict=True):
             self.update(state, control)
@@ -91,7 +95,10 @@ class Diagnosis:
         self.mean[:, 0] += change[rows, j] + slope[rows, j] * (self.mean[:, 0] - before)
         self.covariance[:, 0, :] *= 1 + slope[rows, j, None]
         self.covariance[:, :, 0] *= 1 + slope[rows, j, None]
-        process = np.where(noisy, spread[rows, j] ** 2, variance[rows, j])
+        # The dynamics are never trusted so far that a noisy reading counts for nothing.
+        process = np.where(
+            noisy, np.maximum(spread[rows, j] ** 2, 0.15 * variance[rows, j]), variance[rows, j]
+        )
         self.covariance[:, 0, 0] += process
         missing = (self.shape == MISSING) & (self.age >= 0)
         missing &= (moved[j] == 0) | ~np.isfinite(state[j]) | np.isclose(state[j], self._zero[j], 1e-12, 0)
@@ -101,8 +108,13 @@ class Diagnosis:
         stuck = np.where(moved == 0, np.logaddexp(0, -repeat), 0.0) + 50 * ~np.isfinite(state)
         stuck[rows[missing], j[missing]] = 0.5  # what an ordinary reading costs on average
         self.cost += (_cost(errors, variance + unsure) + stuck).sum(axis=1)
+        self.vagueness += np.log(spread).sum(axis=1)
         seen = (errors**2 * variance / (variance + unsure) / spread**2).clip(0, 25 * self.inflation)
         self.inflation = np.maximum(self.inflation + _ADAPTING * (seen - self.inflation), 1.0)
+        # Changed physics can be half explained by a faulty sensor. A true explanation leaves nothing over.
+        left_over = np.log(self.inflation).sum(axis=1) - noisy * np.log(self.inflation[rows, j])
+        doubt = _DOUBT * np.maximum(left_over - 0.3 * len(state), 0) + _UPKEEP[self.shape]
+        self.cost += np.where((self.shape != SOUND) & (self.age >= 0), doubt, 0.0)
         self._last = state
         if self.steps == _TRIAL_STEPS:
             self._keep(np.union1d(0, np.argsort(self.cost)[:_SURVIVORS]))
@@ -133,13 +145,20 @@ class Diagnosis:
         return total
 
     def _keep(self, rows: np.ndarray) -> None:
-        for name in ("sensor", "shape", "age", "mean", "covariance", "inflation", "cost"):
+        for name in ("sensor", "shape", "age", "mean", "covariance", "inflation", "cost", "vagueness"):
             setattr(self, name, getattr(self, name)[rows])
+
+    @property
+    def abandoned(self) -> bool:
+        """Whether it has had its time and blames no sensor."""
+        return self.steps >= _TRIAL_STEPS and self.repaired() is None
 
     def repaired(self) -> np.ndarray | None:
         """The last state with the faulty sensor's estimated value; None if sound sensors explain it best."""
         best = int(np.nan_to_num(self.cost, nan=np.inf).argmin())
-        if self.shape[best] == SOUND:
+        # The dynamics are sharpest in familiar states, which must not be reason enough to believe in one.
+        misfit = self.cost - self.vagueness
+        if not misfit[best] < misfit[0] or (self.shape[best] == NOISE and self.age[best] < _PATIENCE):
             return None
         state = self._last.copy()
         state[self.sensor[best]] = self.mean[best, 0]

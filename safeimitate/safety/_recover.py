@@ -10,8 +10,6 @@ from safeimitate.safety._diagnosis import Diagnosis
 from safeimitate.safety._situation import KEEP, Situation
 from safeimitate.safety._steering import steer
 
-_RETRY = 16  # steps after which a diagnosis that found no faulty sensor may start afresh
-
 
 class Recover:
     """Act on the alarm's cause, and otherwise leave the action alone.
@@ -41,14 +39,16 @@ class Recover:
 
     def reset(self) -> None:
         self._diagnosis: Diagnosis | None = None
-        self._following = False
+        self._following = self._suspected = False
+        self._dynamics_hold = True  # once they have changed, the learned ones must not be steered by
 
     def _repair(self, states: np.ndarray, controls: np.ndarray, suspect: bool) -> np.ndarray | None:
         diagnosis = self._diagnosis
         if diagnosis is not None:
             diagnosis.update(states[-1], controls[-1])
-        idle = diagnosis is None or (diagnosis.steps >= _RETRY and diagnosis.repaired() is None)
-        if idle and suspect and len(controls):
+        # Looking again and again at the same trouble would in the end blame some sensor by chance.
+        anew, self._suspected = suspect and not self._suspected, suspect and len(controls) > 0
+        if anew and len(controls) and (diagnosis is None or diagnosis.abandoned):
             diagnosis = self._diagnosis = Diagnosis(self._simulator, states, controls)
         return None if diagnosis is None else diagnosis.repaired()
 
@@ -72,7 +72,8 @@ class Recover:
                     self._simulator.act(states[-1] if repaired is None else repaired)[0]
                 )
             action = self._simulator.act(states[-1])[0] if self._following else None
-            if "state" in high:
+            self._dynamics_hold &= "transition" not in high or situation.verdict.cause == "state"
+            if "state" in high and self._dynamics_hold:
                 back = steer(
                     self._simulator, self._novelty, states, controls, proposed if action is None else action
                 )
