@@ -26,7 +26,10 @@ def rebuild(kind: type[Bundle], arrays: Mapping[str, np.ndarray], prefix: str) -
     if issubclass(kind, tuple):
         fields = typing.get_type_hints(kind).items()
         return kind(*(rebuild(part, arrays, f"{prefix}.{name}") for name, part in fields))  # type: ignore[return-value]
-    return arrays[prefix] if kind is np.ndarray else kind(arrays[prefix].item())  # type: ignore[call-arg,return-value]
+    if kind is np.ndarray:
+        return arrays[prefix]  # type: ignore[return-value]
+    require(shaped(kind, (), arrays[prefix]), prefix)
+    return arrays[prefix].item()
 
 
 def require(holds: object, what: str) -> None:
@@ -47,6 +50,26 @@ def _within(indices: np.ndarray, low: int, end: int) -> bool:
 
 def _positive(*arrays: np.ndarray) -> bool:
     return all(((array > 0) & (array < np.inf)).all() for array in arrays)
+
+
+def check_parts(
+    lengths: np.ndarray, whole: np.ndarray, dtype: type, shape: tuple[int, ...], what: str
+) -> None:
+    """Refuse ``whole`` unless it is episodes of these ``lengths``, end to end, with steps of this shape."""
+    require(shaped(np.int64, (lengths.size,), lengths) and _within(lengths, 1, whole.size + 1), what)
+    require(shaped(dtype, (lengths.sum(), *shape), whole), what)
+
+
+def _check_ranges(model: Model, actions: Actions) -> None:
+    """Refuse ranges with which the clone would leave the action space."""
+    units, novelty = model.units, model.novelty
+    require(((units.low <= units.high) & (units.low < np.inf) & (units.high > -np.inf)).all(), "a range")
+    require((novelty.free_low <= novelty.free_high).all(), "a range")
+    ends = np.array([actions.low, units.action_low, units.action_high, actions.high])
+    require((ends[:-1] <= ends[1:]).all(), "an action's range")
+    if actions.categorical:
+        expected = [actions.low, np.ones(actions.size), actions.low, actions.high]
+        require(np.array_equal(units[6:], expected), "an action's range")
 
 
 def check_model(model: Model, sensors: Sensors, actions: Actions, signals: int) -> None:
@@ -82,10 +105,15 @@ def check_model(model: Model, sensors: Sensors, actions: Actions, signals: int) 
         *model.dynamics.networks,
         landmarks,
         units.centre,
-        units.action_centre,
+        *units[6:],
+        *novelty[1:],
         *channels[4:],
     )
     require(all(np.isfinite(array).all() for array in finite), "a weight")
+    _check_ranges(model, actions)
+    require(
+        set(channels.signal.tolist()) <= set(np.flatnonzero(model.sources).tolist()), "a channel's signal"
+    )
     require(shaped(np.float64, (alarm.peaks.size,), alarm.peaks), "the calibration")
     require((alarm.peaks[1:] >= alarm.peaks[:-1]).all() and 0 <= alarm.level <= 1, "the calibration")
     require(0 <= alarm.stretch < 2**62, "the stretch")

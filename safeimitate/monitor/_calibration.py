@@ -15,6 +15,7 @@ import numpy as np
 from safeimitate.cloning import OVERFLOW, Steps, adapt_dynamics
 from safeimitate.conformal import alarm_level, allowed_exceedances, required_size
 from safeimitate.episodes import Episode
+from safeimitate.monitor._columns import align_all
 from safeimitate.monitor._fitting import Fitted, encode_all, gate_judge
 from safeimitate.monitor._guarantee import Guarantee
 from safeimitate.monitor._judge import Judge, excerpt
@@ -84,6 +85,18 @@ def usable(episodes: list[Episode]) -> list[Episode]:
     return [episode for episode in episodes if not episode.failed]
 
 
+def fingerprints(judge: Judge, episodes: list[Episode]) -> list[tuple[int, int]]:
+    steps = encode_all(episodes, judge.sensors, judge.actions)
+    return [fingerprint(episode, own) for episode, own in zip(episodes, steps, strict=True)]
+
+
+def peaks_of(signal_peaks: np.ndarray, signals: list[int]) -> np.ndarray:
+    """The ranked episodes' peaks, ascending, with just these signals on."""
+    # A non-finite step alarms whichever signals are on.
+    broken = (signal_peaks == np.inf).any(axis=1)
+    return np.sort(np.where(broken, np.inf, signal_peaks[:, signals].max(axis=1)))
+
+
 def _novel_share(fitted: Fitted, episodes: Sequence[Episode]) -> float:
     scorer, sample = gate_judge(fitted.judge), episodes[:: -(-len(episodes) // 30)]
     edge = fitted.reference.gate[0]
@@ -120,12 +133,11 @@ def describe(fitted: Fitted, given: list[Episode], peaks: np.ndarray, **promise:
 def calibrate(
     fitted: Fitted, given: list[Episode], alpha: float, confidence: float | None, stretch: int | None
 ) -> Calibrated:
+    given = align_all(given, fitted.columns)
     judge, episodes = fitted.judge, usable(given)
-    if stretch is not None and not (isinstance(stretch, int | np.integer) and stretch > 0):
+    if stretch is not None and not (isinstance(stretch, int | np.integer) and 0 < stretch < 2**62):
         raise ValueError(f"stretch must be a whole number of steps, at least 1, or None; got {stretch!r}.")
-    steps = encode_all(given, judge.sensors, judge.actions)
-    prints = [fingerprint(episode, own) for episode, own in zip(given, steps, strict=True)]
-    del steps
+    prints = fingerprints(judge, given)
     check_fresh(prints, fitted.trained)
     prints = [own for own, episode in zip(prints, given, strict=True) if not episode.failed]
 

@@ -12,10 +12,12 @@ import numpy as np
 
 from safeimitate.conformal import alarm_level
 from safeimitate.episodes import Episode
-from safeimitate.monitor._calibration import Calibrated, describe, usable
+from safeimitate.monitor._calibration import Calibrated, describe, fingerprints, usable
+from safeimitate.monitor._columns import align_all, first_columns
 from safeimitate.monitor._fitting import Fitted, Settings, fit
 from safeimitate.monitor._judge import Desk, Judge
 from safeimitate.monitor._model import Alarm
+from safeimitate.monitor._provenance import check_fresh
 
 Outputs = Mapping[str, np.ndarray]
 
@@ -110,6 +112,7 @@ class _PanelDesk(Desk):
 def cross_fit(
     settings: Settings, given: list[Episode], alpha: float, folds: int
 ) -> tuple[Fitted, Calibrated]:
+    given = align_all(given, first_columns(given))
     episodes = usable(given)
     if not isinstance(folds, int | np.integer) or not 2 <= folds <= len(episodes):
         raise ValueError(
@@ -124,6 +127,9 @@ def cross_fit(
         raise ValueError(
             "Cross-fitting needs an image encoder that is already trained. Pass one as encoder=."
         )
+    check_fresh(
+        fingerprints(fitted.judge, given), np.zeros((0, 2), np.int64)
+    )  # a copy would leak across folds
     judges, peaks = [], np.full(len(episodes), np.nan)
     for fold in np.split(np.random.default_rng([fitted.seed, 2]).permutation(len(episodes))[:ranked], folds):
         others = [episode for index, episode in enumerate(episodes) if index not in fold]

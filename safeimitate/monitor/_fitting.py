@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from safeimitate.cloning import ClonedPolicy, Steps, fit_units, static_columns, 
 from safeimitate.detectors import as_detector
 from safeimitate.episodes import Episode, check_finite, naming
 from safeimitate.monitor._action_set import Reference, fit_gate, joint_score
+from safeimitate.monitor._columns import Columns, align_all, first_columns, names_in
 from safeimitate.monitor._examples import Examples, keep_examples
 from safeimitate.monitor._fit_report import FitReport, clone_errors
 from safeimitate.monitor._judge import Judge, as_steps, excerpt
@@ -60,6 +61,7 @@ class Fitted:
     probe: Episode  # a few steps, on which a user's own parts are checked after loading
     seed: int
     report: FitReport
+    columns: Columns  # the names by which later episodes' columns are put in order
 
 
 def signal_name(signal: str | Signal) -> str:
@@ -67,9 +69,11 @@ def signal_name(signal: str | Signal) -> str:
 
 
 def check_signals(signals: Any) -> tuple[str | Signal, ...]:
-    signals = (signals,) if isinstance(signals, str | Signal) else tuple(signals)
+    single = isinstance(signals, str | Signal) or not isinstance(signals, Iterable)
+    signals = (signals,) if single else tuple(signals)
     for signal in signals:
-        if signal not in SIGNALS if isinstance(signal, str) else not isinstance(signal, Signal):
+        own = isinstance(signal, Signal) and not isinstance(signal, type)
+        if not (own or (isinstance(signal, str) and signal in SIGNALS)):
             raise ValueError(
                 f"A signal is one of {SIGNALS}, or an object with name, fit, reset and step; got {signal!r}."
             )
@@ -84,7 +88,9 @@ def _held_out_count(n: int) -> int:
     return min(max(n // 5, 9 if n >= 30 else 1), _MOST_MEASURED)
 
 
-def _layout(settings: Settings, demos: list[Episode], rng: np.random.Generator) -> tuple[Sensors, Actions]:
+def _layout(
+    settings: Settings, demos: list[Episode], columns: Columns, rng: np.random.Generator
+) -> tuple[Sensors, Actions]:
     observations = [episode.observations for episode in demos]
     observation_space, action_space = settings.observation_space, settings.action_space
     if observation_space is None:
@@ -92,7 +98,8 @@ def _layout(settings: Settings, demos: list[Episode], rng: np.random.Generator) 
     if action_space is None:
         action_space = infer_action_space([episode.actions for episode in demos])
     encoders = fit_encoders(observation_space, observations, settings.encoder, rng)
-    sensors = Sensors(observation_space, settings.observation_space is None, encoders, demos[0].sensor_names)
+    names = names_in(observation_space, columns)
+    sensors = Sensors(observation_space, settings.observation_space is None, encoders, names)
     return sensors, Actions(action_space, settings.action_space is None)
 
 
@@ -120,6 +127,8 @@ class _Fit:
     def __init__(
         self, settings: Settings, episodes: list[Episode], layout: tuple[Sensors, Actions] | None
     ) -> None:
+        self.named = first_columns(episodes)
+        episodes = align_all(episodes, self.named)
         self.settings, self.episodes = settings, episodes
         self.seed = int(np.random.SeedSequence(settings.seed).generate_state(1)[0])
         self.rng = np.random.default_rng(self.seed)
@@ -134,7 +143,7 @@ class _Fit:
         self.held_out, self.own = np.split(order, [_held_out_count(len(order))])
         self.spared = len(order) >= _FEWEST_TO_SPARE
         self.cloned = self.own if self.spared else np.array(order)
-        self.sensors, self.actions = layout or _layout(settings, self.pick(self.cloned), self.rng)
+        self.sensors, self.actions = layout or _layout(settings, self.pick(self.cloned), self.named, self.rng)
         self.steps = encode_all(episodes, self.sensors, self.actions)
         ignored = np.isin(self.sensors.owners, self.sensors.indices(settings.ignore))
         if ignored.all():
@@ -191,7 +200,9 @@ class _Fit:
 
     def _reference(self, judge: Judge) -> Reference:
         def scores(scorer: Judge, indices: Any) -> list[np.ndarray]:
-            return [gate_judge(scorer).replay(episode)["readings"] for episode in self.pick(indices)]
+            # What the expert did is what ran, whatever a learner had proposed.
+            shown = (episode.replace(proposed_actions=None) for episode in self.pick(indices))
+            return [gate_judge(scorer).replay(episode)["readings"] for episode in shown]
 
         # The gate's scale comes from a split of the clone's own episodes, so the held-out ones stay fresh.
         unseen, seen = np.split(self.cloned, [min(max(len(self.cloned) // 4, 1), _MOST_MEASURED)])
@@ -211,10 +222,8 @@ class _Fit:
             [units.controls(steps.actions) for steps in self.numbers(np.sort(self.cloned))]
         )
         channels, _ = lay_out(sources, self.actions.size, units.static)
-        novelty = fit_novelty(
-            self.states(self.held_out[:1]), units.static, rng
-        )  # stands in until the next line
-        model = Model(units, clone, dynamics, novelty, watched, sources, channels, NO_ALARM)
+        stand_in = fit_novelty(self.states(self.held_out[:1]), units.static, rng)
+        model = Model(units, clone, dynamics, stand_in, watched, sources, channels, NO_ALARM)
         judge = self._watching_states(Judge(self.sensors, self.actions, model, names, supplied), self.own)
         judge = judge.scaled_on(self.pick(self.held_out))
 
@@ -241,6 +250,7 @@ class _Fit:
             copy.deepcopy(excerpt(first, 0, 8)),
             self.seed,
             report,
+            {"observations": self.sensors.names, **self.named} if self.sensors.plain else self.named,
         )
 
 

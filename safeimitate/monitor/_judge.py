@@ -21,11 +21,6 @@ _CHUNK = 2048
 
 
 def as_steps(episode: Episode, sensors: Sensors, actions: Actions) -> Steps:
-    names = list(episode.sensor_names or ())
-    if names != sensors.names and sorted(names) == sorted(sensors.names):
-        raise ValueError(
-            f"The sensors come in another order than at fit. Put them in the order {sensors.names}."
-        )
     executed = actions.encode(episode.actions)
     proposed = executed if episode.proposed_actions is None else actions.encode(episode.proposed_actions)
     return Steps(sensors.encode(episode.observations), executed, proposed)

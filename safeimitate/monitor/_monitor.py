@@ -15,7 +15,8 @@ from safeimitate.detectors import as_detector
 from safeimitate.episodes import Episode, as_episodes
 from safeimitate.monitor import _storage
 from safeimitate.monitor._action_set import ActionSet
-from safeimitate.monitor._calibration import Calibrated, calibrate
+from safeimitate.monitor._calibration import Calibrated, calibrate, peaks_of
+from safeimitate.monitor._columns import align
 from safeimitate.monitor._cross_fit import cross_fit
 from safeimitate.monitor._examples import Demonstration, nearest
 from safeimitate.monitor._fit_report import FitReport, UnfitCloneWarning
@@ -66,7 +67,7 @@ class SafetyMonitor:
             as_detector(detector, copy=False)
             if "state" not in signals:
                 raise ValueError('A detector is the state signal, so signals must include "state".')
-        ignore = (ignore,) if isinstance(ignore, str | int) else tuple(ignore)
+        ignore = (ignore,) if isinstance(ignore, str | int | np.integer) else tuple(ignore)
         self._settings = Settings(observation_space, action_space, seed, signals, detector, encoder, ignore)
         self._adopt(None, None)
 
@@ -169,9 +170,7 @@ class SafetyMonitor:
             )
         kept = [active[name] for name in signals]
         judge = calibrated.judge.only(kept)
-        # A non-finite step alarms whichever signals are on.
-        broken = (calibrated.signal_peaks == np.inf).any(axis=1)
-        peaks = np.sort(np.where(broken, np.inf, calibrated.signal_peaks[:, kept].max(axis=1)))
+        peaks = peaks_of(calibrated.signal_peaks, kept)
         twin = copy.copy(self)
         twin._settings = dataclasses.replace(
             self._settings,
@@ -239,14 +238,18 @@ class SafetyMonitor:
         """A live run, for a loop with no environment: call ``run.step(obs, proposed)`` before each action."""
         return Run(self.judge)
 
+    def aligned(self, episode: Episode) -> Episode:
+        """``episode`` with its named columns in the demonstrations' order, as `calibrate` and `score` read it."""
+        return align(episode, self._fitted.columns)
+
     def score(self, episode: Episode) -> Trace:
-        """The verdicts that a live run gives on this episode, one per action."""
+        """The verdicts that a live run gives on this episode, one per action, if it is never handed back."""
         if not isinstance(episode, Episode):
             raise ValueError(
                 f"score takes one Episode, got a {type(episode).__name__}. Score a list in a loop."
             )
         judge = self.judge
-        out = judge.replay(episode)
+        out = judge.replay(self.aligned(episode))
         alarm = out["cause"] >= 0
         first = verdict(judge, 0.0, 0.0, out["cause"][alarm.argmax()], out["column"][alarm.argmax()])
         signals, evidence = (
@@ -292,13 +295,15 @@ class SafetyMonitor:
         cls,
         path: str | os.PathLike[str],
         *,
-        signals: Sequence[Signal] = (),
+        signals: Sequence[str | Signal] = (),
         detector: Any = None,
         encoder: Encoder | None = None,
     ) -> Self:
         """Read a saved monitor. Your own parts are not in the file: pass them again, and they are checked."""
         monitor = cls()
-        monitor._settings, fitted, calibrated = _storage.load(path, signals, detector, encoder)
+        given = check_signals(signals) if signals else ()
+        own = {signal.name: signal for signal in given if not isinstance(signal, str)}
+        monitor._settings, fitted, calibrated = _storage.load(path, own, detector, encoder)
         return monitor._adopt(fitted, calibrated)
 
     def __deepcopy__(self, memo: dict) -> Self:

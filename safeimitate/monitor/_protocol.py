@@ -1,13 +1,14 @@
 """Signals that are computed in Python: a user's own, another state detector, a user's policy ensembles."""
 
 import copy
+import functools
 from collections.abc import Sequence
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from safeimitate.cloning import Units
-from safeimitate.detectors import AnomalyDetector
+from safeimitate.detectors import AnomalyDetector, Detector
 from safeimitate.episodes import Episode
 from safeimitate.monitor._novelty import Novelty, counted
 from safeimitate.spaces import Sensors
@@ -58,17 +59,28 @@ class DetectorSignal:
     def __init__(
         self, detector: AnomalyDetector, sensors: Sensors, units: Units, novelty: Novelty, rows: Any = None
     ) -> None:
-        self.rows = (
-            rows  # what the detector learned from, so that a user's own can be fitted again on loading
-        )
+        self.rows = rows  # what it learned from, so that a user's own can be fitted again on loading
         self.detector, self._sensors, self._units, self._novelty = detector, sensors, units, novelty
 
     def __deepcopy__(self, memo: dict) -> "DetectorSignal":
         return self  # it keeps nothing from step to step
 
+    def _one_by_one(self, rows: np.ndarray) -> np.ndarray:
+        return np.concatenate([self.detector.anomaly_score(row[None]) for row in rows])
+
+    @functools.cached_property
+    def _heeds_batch(self) -> bool:
+        """Whether a row's score depends on the rows beside it, as with PyOD's ECOD. A live step has none."""
+        if isinstance(self.detector, Detector):
+            return False
+        rows = 1.5 * self.rows[:: -(-len(self.rows) // 8)]
+        return not np.allclose(self.detector.anomaly_score(rows), self._one_by_one(rows), rtol=1e-9, atol=0)
+
     def on_rows(self, observations: np.ndarray) -> np.ndarray:
         with np.errstate(invalid="ignore", over="ignore"):
-            return self.detector.anomaly_score(counted(self._novelty, self._units.states(observations)))
+            rows = counted(self._novelty, self._units.states(observations))
+            singly = len(rows) > 1 and self._heeds_batch
+            return self._one_by_one(rows) if singly else self.detector.anomaly_score(rows)
 
     def fit(self, episodes: Sequence[Episode]) -> None:
         states = self._units.states(np.concatenate([self._sensors.encode(e.observations) for e in episodes]))

@@ -10,6 +10,7 @@ from safeimitate.cloning import Steps
 from safeimitate.episodes import Episode
 
 _NO_SEED = -1
+_FEWEST_REPEATED = 5
 
 
 def fingerprint(episode: Episode, steps: Steps) -> tuple[int, int]:
@@ -31,9 +32,10 @@ def check_fresh(prints: Sequence[tuple[int, int]], trained: np.ndarray) -> None:
     """
     known = [(content, seed) for content, seed in trained.tolist()]
     exact, copies = set(known), Counter(content for content, _ in known)
+    deterministic = 2 * sum(count for count in copies.values() if count > 1) >= len(known)
     seen: dict[tuple[int, int], int] = {}
     for index, (content, seed) in enumerate(prints):
-        if (copies[content] == 1) if seed == _NO_SEED else (content, seed) in exact:
+        if (copies[content] == 1 and not deterministic) if seed == _NO_SEED else (content, seed) in exact:
             raise ValueError(
                 f"Calibration episode {index} was trained on, so it looks more familiar than a new episode "
                 "would. Calibrate on other episodes, such as si.rollout(env, policy, 300) with a new seed."
@@ -43,3 +45,10 @@ def check_fresh(prints: Sequence[tuple[int, int]], trained: np.ndarray) -> None:
                 f"Calibration episodes {seen[content, seed]} and {index} are the same rollout (reset seed "
                 f"{seed}), and would count twice. Give each call of si.rollout() its own seed."
             )
+    # Without seeds, copies look like a deterministic task's repeats. But chance does not repeat all alike.
+    counts = list(Counter(prints).values())
+    if len(counts) >= _FEWEST_REPEATED and min(counts) == max(counts) > 1:
+        raise ValueError(
+            f"Every calibration episode is given {counts[0]} times, and copies must not count as new episodes. "
+            "Give each once."
+        )

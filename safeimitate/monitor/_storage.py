@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,17 +13,18 @@ from safeimitate.cloning import ClonedPolicy
 from safeimitate.detectors import DETECTORS, as_detector
 from safeimitate.episodes import Episode
 from safeimitate.monitor._action_set import Reference
-from safeimitate.monitor._arrays import check_model, flatten, rebuild, require, shaped
-from safeimitate.monitor._calibration import Calibrated
+from safeimitate.monitor._arrays import check_model, check_parts, flatten, rebuild, require, shaped
+from safeimitate.monitor._calibration import Calibrated, peaks_of
 from safeimitate.monitor._cross_fit import Panel
 from safeimitate.monitor._examples import Examples
 from safeimitate.monitor._fit_report import FitReport
 from safeimitate.monitor._fitting import Fitted, Settings, signal_name
 from safeimitate.monitor._guarantee import Guarantee
+from safeimitate.monitor._header import check_header
 from safeimitate.monitor._judge import Judge
 from safeimitate.monitor._model import Model
 from safeimitate.monitor._protocol import DetectorSignal, Signal, signal_values
-from safeimitate.monitor._readings import SUPPLIED
+from safeimitate.monitor._readings import BUILT_IN, OFF, SUPPLIED
 from safeimitate.monitor._signals import STATE
 from safeimitate.spaces import Actions, Encoder, ImageEncoder, Sensors, describe, restore
 
@@ -74,6 +75,13 @@ def save(
         arrays |= {"shaped": calibrated.shaped, "signal_peaks": calibrated.signal_peaks}
     for index, judge in enumerate(judges):
         arrays |= _prefixed(_judge_arrays(judge, probe), f"judge{index}.")
+        for at, signal in judge.supplied.items() if index > 1 else ():
+            probes = arrays[f"judge{index}.probe.{at}"], arrays[f"judge1.probe.{at}"]
+            if not isinstance(signal, DetectorSignal) and not _same(*probes):
+                raise ValueError(
+                    f"Cross-fitting made a different copy of the signal {signal.name!r} for each fold, and load "
+                    "could restore only one. Use fit and calibrate, or a signal that fit leaves as it is."
+                )
     for index, encoder in enumerate(sensors.encoders.values()):
         if type(encoder) is ImageEncoder:
             arrays |= _prefixed(encoder.to_arrays(), f"encoder{index}.")
@@ -82,6 +90,7 @@ def save(
         "action_space": describe(actions.space),
         "inferred": [sensors.inferred, actions.inferred],
         "sensor_names": sensors.names,
+        "columns": fitted.columns,
         "encoders": {
             name: "image" if type(own) is ImageEncoder else _OWN for name, own in sensors.encoders.items()
         },
@@ -107,11 +116,14 @@ def _same(found: np.ndarray, stored: np.ndarray) -> bool:
 
 class _Loader:
     def __init__(
-        self, header: dict, arrays: Arrays, signals: Any, detector: Any, encoder: Encoder | None
+        self, header: dict, arrays: Arrays, own: Mapping[str, Signal], detector: Any, encoder: Encoder | None
     ) -> None:
-        self.header, self.arrays, self.detector = header, arrays, detector
-        self.own = {signal.name: signal for signal in ([signals] if isinstance(signals, Signal) else signals)}
-        wanted = {f"the signal {name!r}" for name, own in header["signals"].items() if own}
+        header.setdefault("columns", {})
+        check_header(header, sum(array.size for array in _under(arrays, "probe.").values()))
+        if type(detector) is DETECTORS.get(header["detector"]):
+            detector = None  # a built-in one is in the file
+        self.header, self.arrays, self.own, self.detector = header, arrays, own, detector
+        wanted = {f"the signal {name!r}" for name, is_own in header["signals"].items() if is_own}
         wanted |= {"a detector"} if header["detector"] == _OWN else set()
         wanted |= {"an encoder"} if _OWN in header["encoders"].values() else set()
         given = {f"the signal {name!r}" for name in self.own}
@@ -134,7 +146,10 @@ class _Loader:
         parts = _under(arrays, "probe.observations.")
         observations = self.sensors.assemble([parts[str(index)] for index in range(len(parts))])
         self.probe = Episode(observations, arrays["probe.actions"])
+        self.actions.encode(self.probe.actions)
+        require(self.sensors.names == header["sensor_names"], "a sensor's name")
         if not _same(self.sensors.encode(observations), arrays["probe.rows"]):
+            require(encoder is not None, "a stored observation")
             raise ValueError("The encoder gives other features than when it was saved. Pass the same one.")
 
     def _detector(self, model: Model, arrays: Arrays) -> DetectorSignal:
@@ -147,34 +162,55 @@ class _Loader:
         detector = as_detector(self.detector, seed=self.header["drawn_seed"]).fit(stored["rows"])
         return DetectorSignal(detector, self.sensors, model.units, model.novelty, stored["rows"])
 
+    def _check_sources(self, model: Model) -> None:
+        header = self.header
+        own = header["signals"] | ({"state": True} if header["detector"] else {})
+        kinds = {None: OFF, False: BUILT_IN, True: SUPPLIED}
+        require(
+            model.sources.tolist() == [kinds[own.get(name)] for name in header["signal_names"]], "a signal"
+        )
+        ignored = np.isin(self.sensors.owners, self.sensors.indices(header["ignore"]))
+        require(np.array_equal(model.units.columns, np.flatnonzero(~ignored)), "a column")
+
+    def _check_probe(self, signal: Signal, stored: np.ndarray) -> None:
+        what = "detector" if isinstance(signal, DetectorSignal) else f"signal {signal.name!r}"
+        remedy = (
+            "Pass the same one: a detector with the same settings and seed, a signal as fitted "
+            "(see monitor.signals)."
+        )
+        try:
+            found = signal_values(signal, self.probe)
+        except Exception as error:  # the user's own code, whose failure is no sign of a damaged file
+            raise ValueError(f"The {what} raised {error!r} on the stored steps. {remedy}") from error
+        if not _same(found, stored):
+            raise ValueError(f"The {what} gives other values than when it was saved. {remedy}")
+
     def judge(self, index: int, check: bool) -> Judge:
         arrays, names = _under(self.arrays, f"judge{index}."), tuple(self.header["signal_names"])
         model = rebuild(Model, arrays, "model")
         check_model(model, self.sensors, self.actions, len(names))
+        self._check_sources(model)
         supplied: dict[int, Signal] = {}
         for at in np.flatnonzero(model.sources == SUPPLIED).tolist():
             by_detector = at == STATE and self.header["detector"]
             supplied[at] = (
                 self._detector(model, arrays) if by_detector else copy.deepcopy(self.own[names[at]])
             )
-            if (check or by_detector) and not _same(
-                signal_values(supplied[at], self.probe), arrays[f"probe.{at}"]
-            ):
-                raise ValueError(
-                    f"The {'detector' if by_detector else f'signal {names[at]!r}'} gives other values than when it "
-                    "was saved. Pass the same one: a detector with the same settings and seed, a signal as fitted "
-                    "(see monitor.signals)."
-                )
+            if check or by_detector:
+                self._check_probe(supplied[at], arrays[f"probe.{at}"])
         return Judge(self.sensors, self.actions, model, names, supplied)
 
     def fitted(self) -> Fitted:
         header, arrays = self.header, self.arrays
         judge = self.judge(0, check=header["guarantee"] is None)
         reference, examples = rebuild(Reference, arrays, "reference"), rebuild(Examples, arrays, "examples")
-        require(shaped(np.float64, (2,), reference.gate), "the action set")
-        require(reference.scores.shape == (reference.lengths.sum(),), "the action set")
+        require(shaped(np.float64, (2,), reference.gate) and reference.gate[1] > 0, "the action set")
+        check_parts(reference.lengths, reference.scores, np.float64, (), "the action set")
+        check_parts(
+            examples.lengths, examples.states, np.float32, judge.model.units.columns.shape, "an example"
+        )
         require(
-            examples.states.shape == (examples.lengths.sum(), len(judge.model.units.columns)), "an example"
+            examples.indices.size and shaped(np.int64, examples.lengths.shape, examples.indices), "an example"
         )
         trained = arrays["trained"]
         if "shaped" in arrays and any(hasattr(signal, "adapt") for signal in self.own.values()):
@@ -182,35 +218,43 @@ class _Loader:
         require(shaped(np.int64, (len(trained), 2), trained), "a fingerprint")
         policy = ClonedPolicy(self.sensors, self.actions, judge.model.units, judge.model.clone)
         report = FitReport(**header["fit_report"])
-        return Fitted(judge, policy, reference, examples, trained, self.probe, header["drawn_seed"], report)
+        seed, columns = header["drawn_seed"], header["columns"]
+        return Fitted(judge, policy, reference, examples, trained, self.probe, seed, report, columns)
 
     def calibrated(self) -> Calibrated | None:
         if self.header["guarantee"] is None:
             return None
         guarantee = Guarantee(**self.header["guarantee"])
         judges = [self.judge(index, check=True) for index in range(1, self.header["judges"])]
+        size = guarantee.ranked / len(judges)
+        alarms = {(len(judge.model.alarm.peaks), judge.model.alarm.stretch) for judge in judges}
+        require(alarms == {(size, guarantee.stretch or 0)}, "the guarantee")
         judge = Panel.of(judges, guarantee.level) if guarantee.folds else judges[0]
         alarm = judge.model.alarm
-        require(alarm.level == guarantee.level > 0 and len(alarm.peaks) == guarantee.ranked, "the guarantee")
-        signal_peaks = self.arrays["signal_peaks"]
+        require(alarm.level == guarantee.level, "the guarantee")
+        signal_peaks, prints = self.arrays["signal_peaks"], self.arrays["shaped"]
+        require(shaped(np.int64, (prints.size // 2, 2), prints), "a fingerprint")
         shape = (0, 0) if guarantee.folds else (guarantee.ranked, len(judge.names))
         require(shaped(np.float64, shape, signal_peaks), "a signal's calibration")
-        return Calibrated(judge, guarantee, self.arrays["shaped"], signal_peaks)
+        if not guarantee.folds:
+            peaks = peaks_of(signal_peaks, list(judge.active.values()))
+            require(np.array_equal(peaks, alarm.peaks), "a signal's calibration")
+        return Calibrated(judge, guarantee, prints, signal_peaks)
 
 
 def load(
-    path: str | os.PathLike[str], signals: Sequence[Signal], detector: Any, encoder: Encoder | None
+    path: str | os.PathLike[str], own: Mapping[str, Signal], detector: Any, encoder: Encoder | None
 ) -> tuple[Settings, Fitted, Calibrated | None]:
     header, arrays = read_archive(path, KIND, VERSION)
     with reading(path):
-        loader = _Loader(header, arrays, signals, detector, encoder)
+        loader = _Loader(header, arrays, own, detector, encoder)
         fitted, calibrated = loader.fitted(), loader.calibrated()
         state = fitted.judge.supplied.get(STATE)
         settings = Settings(
             None if loader.sensors.inferred else loader.sensors.space,
             None if loader.actions.inferred else loader.actions.space,
             header["seed"],
-            tuple(loader.own.get(name, name) for name in header["signals"]),
+            tuple(own.get(name, name) for name in header["signals"]),
             state.detector if detector is None and isinstance(state, DetectorSignal) else detector,
             encoder,
             tuple(header["ignore"]),

@@ -64,6 +64,11 @@ class Constant:
 
     action: Any
 
+    def prepare(self, monitor: SafetyMonitor) -> None:
+        # A mistake must show now, not at the first alarm.
+        if not np.isfinite(monitor.judge.actions.encode(self.action, batched=False)).all():
+            raise ValueError(f"Constant needs a finite action, got {self.action!r}.")
+
     def __call__(self, situation: Situation) -> Any:
         return self.action
 
@@ -74,32 +79,6 @@ class Hold:
 
     def __call__(self, situation: Situation) -> Any:
         return HALT if situation.last_good is None else situation.last_good
-
-
-@dataclasses.dataclass(frozen=True)
-class Project:
-    """Run the nearest action that the expert might take, by `SafetyMonitor.action_set` at level ``alpha``.
-
-    In a novel state that set is empty, and ``otherwise``, a stateless safety action, decides: by default
-    the clone acts.
-    """
-
-    alpha: float = 0.1
-    otherwise: SafetyAction | None = None
-
-    def prepare(self, monitor: SafetyMonitor) -> None:
-        # Too few demonstrations for alpha must be refused now, not at the first alarm.
-        monitor.action_set(monitor.example_observation, self.alpha)
-
-    def __call__(self, situation: Situation) -> Any:
-        allowed = situation.monitor.action_set(situation.observation, self.alpha)
-        if allowed:
-            return KEEP if situation.proposed in allowed else allowed.project(situation.proposed)
-        return (
-            situation.monitor.policy(situation.observation)
-            if self.otherwise is None
-            else self.otherwise(situation)
-        )
 
 
 class _Around:
@@ -117,6 +96,30 @@ class _Around:
 
     def reset(self) -> None:
         call_optional(self.inner, "reset")
+
+
+class Project(_Around):
+    """Run the nearest action that the expert might take, by `SafetyMonitor.action_set` at level ``alpha``.
+
+    In a novel state that set is empty, and the safety action ``otherwise`` decides: by default the clone acts.
+    """
+
+    def __init__(self, alpha: float = 0.1, otherwise: SafetyAction | None = None) -> None:
+        self.alpha, self.inner = alpha, otherwise
+
+    def __repr__(self) -> str:
+        return f"Project(alpha={self.alpha!r}, otherwise={self.inner!r})"
+
+    def prepare(self, monitor: SafetyMonitor) -> None:
+        # Too few demonstrations for alpha must be refused now, not at the first alarm.
+        monitor.action_set(monitor.example_observation, self.alpha)
+        super().prepare(monitor)
+
+    def __call__(self, situation: Situation) -> Any:
+        monitor, observation = situation.monitor, situation.observation
+        if allowed := monitor.action_set(observation, self.alpha):
+            return KEEP if situation.proposed in allowed else allowed.project(situation.proposed)
+        return monitor.policy(observation) if self.inner is None else self.inner(situation)
 
 
 class Notify(_Around):
@@ -148,6 +151,8 @@ class HandBack(_Around):
     def __init__(self, action: SafetyAction, after: int = 25) -> None:
         if not isinstance(after, int | np.integer) or after < 1:
             raise ValueError(f"after must be a whole number of steps, at least 1, got {after!r}.")
+        if not callable(action):
+            raise ValueError(f"action must be a safety action such as si.Fallback(policy), got {action!r}.")
         self.inner, self.after = action, after
         self._wait, self._calm, self._settled = after, 0, -np.inf
 

@@ -75,11 +75,13 @@ class Responder:
         actions = self._actions
         try:
             row = actions.encode(answer, batched=False)[0]
-            if not np.isfinite(row).all():
+            with np.errstate(over="ignore", invalid="ignore"):
+                action = actions.decode(row.clip(actions.low, actions.high))
+            if not (np.isfinite(row).all() and np.isfinite(action).all()):
                 raise ValueError("It is not finite.")
         except ValueError as error:
             raise ValueError(
                 f"The safety action returned {answer!r}, so no action was run. {error} "
                 "Return an action of the action space, si.KEEP or si.HALT."
             ) from error
-        return actions.decode(row.clip(actions.low, actions.high))
+        return action

@@ -2,6 +2,7 @@
 
 import os
 
+import numpy as np
 from gymnasium import spaces
 
 from safeimitate.monitor import SafetyMonitor
@@ -19,7 +20,8 @@ def bind(
     if not isinstance(monitor, SafetyMonitor):
         raise ValueError(f"monitor must be a SafetyMonitor or the path of a saved one, got {monitor!r}.")
     sensors, own, given = monitor.judge.sensors, monitor.judge.actions, Actions(action_space)
-    same_choices = own.inferred or not own.categorical or own.space == action_space
+    same_range = np.array_equal((own.low, own.high), (given.low, given.high))
+    same_choices = own.inferred or not own.categorical or same_range
     for what, fits, fitted, found in (
         ("observation", layout(sensors.space) == layout(observation_space), sensors.space, observation_space),
         ("action", layout(own.space) == layout(action_space) and same_choices, own.space, action_space),

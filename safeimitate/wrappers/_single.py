@@ -5,8 +5,8 @@ import os
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
-import numpy as np
 
+from safeimitate.episodes._record import _snapshot
 from safeimitate.monitor import verdict
 from safeimitate.safety import HALT, KEEP, Responder, SafetyAction
 from safeimitate.wrappers._binding import MonitorOrPath, bind
@@ -41,23 +41,27 @@ class SafetyWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._start()
 
     def _start(self) -> None:
-        self._run = self.monitor.start()
-        self._responder = None
-        if self.on_alarm is not None:
-            self._responder = Responder(self.on_alarm, self.monitor, self.env.action_space, self._run.desk, 0)
+        # Nothing is replaced until all is ready: a run without its safety action would let everything through.
+        action, space = self.on_alarm, self.env.action_space
+        monitor = bind(copy.copy(self.monitor), self.env.observation_space, space)
+        run = monitor.start()
+        self._run, self._responder = (
+            run,
+            None if action is None else Responder(action, monitor, space, run.desk, 0),
+        )
+        self._keeps = action is not None or bool(run.desk.signals)
 
     def _see(self, observation: Any, info: dict[str, Any]) -> None:
         self._run.observe(observation)
-        # The caller may change the array that it gets, and the safety action must not see that.
-        keep = self._responder is not None and type(observation) is np.ndarray
-        self._observation, self._info = observation.copy() if keep else observation, info
+        # The caller may change the array that it gets, and safety actions and signals must not see that.
+        self._observation, self._info = _snapshot(observation) if self._keeps else observation, info
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
+        self._observation = None
         if self.monitor.judge is not self._run.judge:
             self._start()
-        self._observation = None
         observation, info = self.env.reset(seed=seed, options=options)
         self._run.reset()
         if self._responder is not None:
@@ -92,7 +96,7 @@ class SafetyWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
             if answer is not KEEP:
                 action, safety["intervened"] = answer, True
                 run.executed(action)
-        safety["executed_action"] = action.copy() if type(action) is np.ndarray else action
+        safety["executed_action"] = _snapshot(action)
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._see(observation, info)
         return observation, reward, terminated, truncated, {**info, "safety": safety}
