@@ -30,7 +30,7 @@ def _seconds(call: Callable[[], Any], repeats: int) -> float:
     return (time.process_time() - start) / repeats
 
 
-def _race(calls: Sequence[Callable[[], Any]], budget: float) -> np.ndarray:
+def race(calls: Sequence[Callable[[], Any]], budget: float) -> np.ndarray:
     """Median microseconds per call, in alternating rounds so that the machine's load falls on both."""
     first = [max(_seconds(call, 1), 1e-7) for call in calls]
     if sum(first) > 20 * budget:
@@ -55,10 +55,10 @@ def _compare(
             lambda: ours.fit(train).anomaly_score(train),
             partial(peer.fit, train),
         )
-        alone, scored, theirs = _race(fits, budget)
+        alone, scored, theirs = race(fits, budget)
         times = {"fit": np.array([alone, theirs]), "fit and score": np.array([scored, theirs])}
     for task, rows in ("one row", batch[:1]), ("batch", batch):
-        times[task] = _race([partial(ours.anomaly_score, rows), partial(peer_score, rows)], budget)
+        times[task] = race([partial(ours.anomaly_score, rows), partial(peer_score, rows)], budget)
     return times
 
 
@@ -87,15 +87,17 @@ def measure(quick: bool = False) -> list[dict[str, Any]]:
     return records
 
 
+def speedups(results: pd.DataFrame) -> pd.DataFrame:
+    index, columns = ["detector", "peer", "task"], ["training_rows", "sensors"]
+    return results.pivot_table("speedup", index, columns, sort=False).round(1)
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     args = parser(__doc__, "detector_speed").parse_args(argv)
     results = pd.DataFrame(measure(args.quick))
     args.out.mkdir(parents=True, exist_ok=True)
     results.to_csv(args.out / "speed.csv", index=False)
-    table = results.pivot_table(
-        "speedup", ["detector", "peer", "task"], ["training_rows", "sensors"], sort=False
-    )
-    print(f"The peer's time over ours\n{table.round(1).to_string()}")
+    print(f"The peer's time over ours\n{speedups(results).to_string()}")
 
 
 if __name__ == "__main__":
