@@ -59,7 +59,7 @@ def calibrate_misses(
         raise ValueError(f"monitor must be a calibrated SafetyMonitor, got {monitor!r}.")
     epsilon, ranked = check_level("epsilon", epsilon), monitor.guarantee.ranked
     check_whole("lead", lead, 0)
-    episodes = _failures(monitor, as_episodes(failed_episodes))
+    episodes = _failures(monitor, [monitor.aligned(episode) for episode in as_episodes(failed_episodes)])
     n = len(episodes)
     rank = allowed_exceedances(n, epsilon, confidence)
     asked = f"epsilon={epsilon:g}" + ("" if confidence is None else f" with confidence={confidence:g}")

@@ -34,6 +34,7 @@ class Detail(NamedTuple):
 
 
 def detail(monitor: SafetyMonitor, episode: Episode, finding: Finding) -> Detail:
+    episode = monitor.aligned(episode)
     trace, judge = monitor.score(episode), monitor.judge
     step, units = trace.first_alarm or 0, judge.model.units
     nearest = monitor.nearest_demonstration(episode.observation(step))

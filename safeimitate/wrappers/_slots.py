@@ -37,8 +37,7 @@ class Decisions(NamedTuple):
 
 
 def _halts(action: Any) -> bool:
-    parts = (getattr(action, name, None) for name in ("inner", "otherwise"))
-    return isinstance(action, Halt | Hold) or any(part is not None and _halts(part) for part in parts)
+    return action is not None and (isinstance(action, Halt | Hold) or _halts(getattr(action, "inner", None)))
 
 
 class Slots:

@@ -177,7 +177,7 @@ def test_the_demo_averts_failures_without_optional_packages(run, monkeypatch):
     assert all(Path(name).stat().st_size > 10_000 for name in ("safeimitate-demo.png", "averted.png"))
 
 
-@pytest.mark.parametrize("action", ["hold", "project"])
+@pytest.mark.parametrize("action", ["hold", "project", "recover"])
 def test_safety_actions_by_name(action, files, run):
     line = (
         f"certify m.si --env mine:make --fault stall --mix stall=1 -n 2 --seed 0 --on-alarm {action} --json"
