@@ -1,4 +1,4 @@
-"""The reduction to supervised conformal prediction: is the state known, and if so, what might the expert do?"""
+"""The reduction to supervised conformal prediction: is the state known? If so, what might the expert do?"""
 
 import itertools
 import math

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from safeimitate.cloning import OVERFLOW, Steps, adapt_dynamics
+from safeimitate.cloning import adapt_dynamics
 from safeimitate.conformal import alarm_level, allowed_exceedances, required_size
 from safeimitate.episodes import Episode
 from safeimitate.monitor._columns import align_all
-from safeimitate.monitor._fitting import Fitted, encode_all, gate_judge
+from safeimitate.monitor._fitting import Fitted, encode_all, gate_judge, is_sound
 from safeimitate.monitor._guarantee import Guarantee
 from safeimitate.monitor._judge import Judge, excerpt
 from safeimitate.monitor._model import Alarm
@@ -39,7 +39,7 @@ class Calibrated(NamedTuple):
 
 
 def ranked_count(n: int, alpha: float, confidence: float | None) -> int:
-    """How many of ``n`` episodes to rank: about half, and a number at which the level is nearest to ``alpha``."""
+    """How many of ``n`` episodes to rank: about half, and so many that the level is nearest to ``alpha``."""
     needed = required_size(alpha, confidence)
     target = max(min(n, 2 * needed + 1), min(n, (n + needed) // 2), n - _MOST_SHAPING)
     exceedances = allowed_exceedances(target, alpha, confidence)
@@ -53,7 +53,7 @@ def _shaped(judge: Judge, episodes: list[Episode], rng: np.random.Generator) -> 
     if len(episodes) >= _FEWEST_TO_ADAPT:
         units = judge.model.units
         steps = encode_all(episodes, judge.sensors, judge.actions)
-        sound = [i for i, own in enumerate(steps) if _is_sound(judge, own)]
+        sound = [i for i, own in enumerate(steps) if is_sound(units, own)]
         learned, checked = sound[::2], sound[1::2]
         if checked:
             if judge.model.sources[TRANSITION] == BUILT_IN:
@@ -67,20 +67,13 @@ def _shaped(judge: Judge, episodes: list[Episode], rng: np.random.Generator) -> 
     return judge.scaled_on(episodes) if episodes else judge
 
 
-def _is_sound(judge: Judge, steps: Steps) -> bool:
-    units = judge.model.units
-    with np.errstate(over="ignore", invalid="ignore"):
-        values = units.states(steps.observations), units.controls(steps.actions)
-    return all((np.abs(part) < OVERFLOW).all() for part in values)
-
-
 def usable(episodes: list[Episode]) -> list[Episode]:
     """The episodes that did not fail. Those in which a safety action intervened are refused."""
     for index, episode in enumerate(episodes):
         if episode.intervened:
             raise ValueError(
-                f"A safety action intervened in calibration episode {index}, so it does not show the policy's own "
-                "behaviour. Record the episodes without a safety action (on_alarm=None)."
+                f"A safety action intervened in calibration episode {index}, so it does not show the "
+                "policy's own behaviour. Record without a safety action (on_alarm=None)."
             )
     return [episode for episode in episodes if not episode.failed]
 

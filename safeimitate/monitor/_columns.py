@@ -49,7 +49,7 @@ def _order(part: str, given: list[str], wanted: Sequence[str]) -> list[int] | No
     places = {name: place for place, name in enumerate(given)}
     if not len(places) == len(given) == len(wanted):
         raise ValueError(
-            f"The columns of {part} come in another order than in the demonstrations, and a name that is used "
+            f"The columns of {part} come in another order than in the demonstrations, and a name used "
             f"twice makes that ambiguous. Put them in the order {list(wanted)}."
         )
     return [places[name] for name in wanted]
@@ -62,7 +62,7 @@ def _taken(array: Any, order: list[int] | None) -> Any:
 
 
 def align(episode: Episode, columns: Columns) -> Episode:
-    """``episode`` with its columns in the order of ``columns``. Those with no name in common go by position."""
+    """``episode`` in the order of ``columns``. An array with no name in common with them is left as it is."""
     given = _named(episode)
     orders = {part: _order(part, names, columns.get(part, ())) for part, names in given.items()}
     if not any(orders.values()):

@@ -5,7 +5,7 @@ judge, and its p-value counts the calibration episodes that reach its score unde
 """
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -64,8 +64,10 @@ class Panel(Judge):
             combined[name] = np.where(p_value <= self.model.alarm.level, own, -1)
         return {**combined, "p_value": p_value}
 
-    def replay(self, episode: Episode, all_readings: bool = False) -> dict[str, np.ndarray]:
-        return self.combine([fold.replay(episode, all_readings) for fold in self.folds])
+    def replay(
+        self, episode: Episode, all_readings: bool = False, released: Set[int] = frozenset()
+    ) -> dict[str, np.ndarray]:
+        return self.combine([fold.replay(episode, all_readings, released) for fold in self.folds])
 
 
 class _PanelDesk(Desk):

@@ -42,9 +42,8 @@ def keep_examples(indices: np.ndarray, episodes: Sequence[Steps], units: Units) 
     most_steps = _MOST_VALUES // len(units.columns)
     stride = -(-sum(len(steps.observations) for steps in episodes) // most_steps)
     kept = [units.states(steps.observations[:most_steps]).astype(np.float32) for steps in episodes[::stride]]
-    return Examples(
-        np.concatenate(kept), np.array([len(states) for states in kept]), indices[::stride].copy()
-    )
+    lengths = np.array([len(states) for states in kept])
+    return Examples(np.ascontiguousarray(np.concatenate(kept)), lengths, indices[::stride].copy())
 
 
 def nearest(examples: Examples, units: Units, row: np.ndarray, names: list[str]) -> Demonstration:

@@ -44,8 +44,9 @@ class FitReport:
         """A sentence on `beaten_by`; empty if the clone wins."""
         rivals = " and to ".join(f"{name} ({self.errors[name]:.3g})" for name in self.beaten_by)
         return rivals and (
-            f"The clone (error {self.errors[CLONE]:.3g}) loses to {rivals} at predicting the expert's actions. "
-            "The observations may not hold all that the expert acted on: try the clone before you deploy it."
+            f"The clone (error {self.errors[CLONE]:.3g}) loses to {rivals} at predicting the expert's "
+            "actions. The observations may not hold all that the expert acted on: try the clone before you "
+            "deploy it."
         )
 
     def __repr__(self) -> str:

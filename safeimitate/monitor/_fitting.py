@@ -8,7 +8,16 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from safeimitate.cloning import ClonedPolicy, Steps, fit_units, static_columns, train_clone, train_dynamics
+from safeimitate.cloning import (
+    OVERFLOW,
+    ClonedPolicy,
+    Steps,
+    Units,
+    fit_units,
+    static_columns,
+    train_clone,
+    train_dynamics,
+)
 from safeimitate.detectors import as_detector
 from safeimitate.episodes import Episode, check_finite, naming
 from safeimitate.monitor._action_set import Reference, fit_gate, joint_score
@@ -112,6 +121,13 @@ def encode_all(episodes: Sequence[Episode], sensors: Sensors, actions: Actions) 
     return encoded
 
 
+def is_sound(units: Units, steps: Steps) -> bool:
+    """Whether every value is finite and does not overflow."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        values = units.states(steps.observations), units.controls(steps.actions)
+    return all((np.abs(part) < OVERFLOW).all() for part in values)
+
+
 def gate_judge(judge: Judge) -> Judge:
     """``judge`` with just the two signals behind `action_set` on, whichever the alarm uses."""
     detector = {i: signal for i, signal in judge.supplied.items() if isinstance(signal, DetectorSignal)}
@@ -152,6 +168,12 @@ class _Fit:
         for index in usable:
             self._check_finite(index)
         self.units = fit_units(self.numbers(np.sort(self.cloned)), self.columns, self.actions)
+        for index in self.held_out:
+            if not is_sound(self.units, self.steps[index]):
+                raise ValueError(
+                    f"In episode {index}, an observation or action lies over {OVERFLOW:g} standard "
+                    "deviations from the other demonstrations'. Repair that episode or leave it out."
+                )
 
     def pick(self, indices: Any) -> list[Episode]:
         return [self.episodes[index] for index in indices]

@@ -71,9 +71,9 @@ class Guarantee:
         if not self.unlike_demonstrations:
             return ""
         return (
-            f"The calibration episodes are unlike the demonstrations: {self.novel_share:.0%} of their steps are "
-            f"in novel states, against 1% for the expert, and {self.failed} failed. The policy may be unfit, "
-            "and its own excursions can hide faults. Add demonstrations, and mark failed episodes."
+            f"The calibration episodes are unlike the demonstrations: {self.novel_share:.0%} of their steps "
+            f"are in novel states, against 1% for the expert, and {self.failed} failed. The policy may be "
+            "unfit, and its own excursions can hide faults. Add demonstrations, and mark failed episodes."
         )
 
     @property
@@ -82,8 +82,8 @@ class Guarantee:
         if self.non_finite < round(self.level * (self.ranked + 1)):
             return ""
         return (
-            f"{self.non_finite} of the {self.ranked} ranked episodes hold non-finite values. Those always alarm, "
-            "so they can exceed the promised rate, and nothing else will alarm. Repair or drop them."
+            f"{self.non_finite} of the {self.ranked} ranked episodes hold non-finite values. Those always "
+            "alarm, so they can exceed the promised rate, and nothing else will alarm. Repair or drop them."
         )
 
     def _promise(self) -> list[str]:
@@ -96,7 +96,7 @@ class Guarantee:
         if self.folds is not None:
             lines.append(
                 f"That is the weaker bound of cross-fitting with {self.folds} folds; "
-                f"the rate is usually near alpha={self.alpha:g}, but this is not proven."
+                f"the rate is usually at most alpha={self.alpha:g}, but this is not proven."
             )
         return lines
 
@@ -109,16 +109,16 @@ class Guarantee:
             *self._promise(),
             self.note,
             f"The alarm comes when p_value <= {self.level:.4g}.",
-            "Nominal means fault-free and drawn like the calibration episodes: the same policy, sampling mode, "
-            "starts and time limit.",
+            "Nominal means fault-free and drawn like the calibration episodes: the same policy, sampling "
+            "mode, starts and time limit.",
             ""
             if self.stretch is None
             else "Stretches are assumed exchangeable: a steady task with a short memory.",
             f"Calibrated on {self.episodes} episodes of {length} steps, from {shown or 'an unknown source'}; "
             f"{ranked} were ranked.",
             f"{self.failed} failed and were left out; {self.unknown} have no known outcome.",
-            f"They drift in the order given (p = {self.drift_p_value:.1g}; in {', '.join(self.drifting)}), so "
-            "later episodes may alarm more often than promised."
+            f"They drift in the order given (p = {self.drift_p_value:.1g}; in {', '.join(self.drifting)}), "
+            "so later episodes may alarm more often than promised."
             if self.drift
             else f"No drift was found in them (p = {self.drift_p_value:.2g}).",
             self.unfitness,

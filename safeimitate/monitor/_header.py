@@ -47,7 +47,7 @@ def _is(value: Any, kind: Any) -> bool:
             and all(_is(value[name], field) for name, field in fields.items())
         )
     if kind is float:
-        return type(value) in (int, float) and not value < 0
+        return _is(value, int) or (type(value) is float and not value < 0)
     return type(value) is kind and (kind is not int or 0 <= value < 2**128)
 
 

@@ -2,7 +2,8 @@
 
 import copy
 import dataclasses
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,20 @@ def as_steps(episode: Episode, sensors: Sensors, actions: Actions) -> Steps:
     return Steps(sensors.encode(episode.observations), executed, proposed)
 
 
+def hand_backs(episode: Episode) -> set[int]:
+    """The steps before which a safety action had dropped the alarm, by the verdicts that were recorded."""
+    if not episode.infos or "safety" not in episode.infos[0]:
+        return set()
+    verdicts = (info.get("safety") for info in episode.infos)
+    pairs = itertools.pairwise(own if isinstance(own, dict) else {} for own in verdicts)
+    # Nothing else lets the p-value rise during an alarm.
+    return {
+        step
+        for step, (last, now) in enumerate(pairs, 1)
+        if last.get("alarm") and now.get("p_value", 0) > last.get("p_value", 1)
+    }
+
+
 def excerpt(episode: Episode, first: int, end: int) -> Episode:
     """The observations and actions of steps ``first`` to ``end``, as an episode of their own."""
     return Episode(episode.observation(slice(first, end + 1)), episode.actions[first:end])  # type: ignore[arg-type]
@@ -33,7 +48,7 @@ def excerpt(episode: Episode, first: int, end: int) -> Episode:
 
 @dataclasses.dataclass(frozen=True)
 class Judge:
-    """All that gives verdicts. ``names`` lists every signal, on or off; ``supplied`` is keyed by its index."""
+    """All that gives verdicts. ``names`` lists every signal, on or off; ``supplied`` goes by its index."""
 
     sensors: Sensors
     actions: Actions
@@ -78,8 +93,13 @@ class Judge:
     def desk(self, slots: int) -> "Desk":
         return Desk(self, slots, slots)
 
-    def replay(self, episode: Episode, all_readings: bool = False) -> dict[str, np.ndarray]:
-        """The output fields of `Rows` for a recorded episode. Of the readings, by default, only the signals."""
+    def replay(
+        self, episode: Episode, all_readings: bool = False, released: Set[int] = frozenset()
+    ) -> dict[str, np.ndarray]:
+        """The output fields of `Rows` for a recorded episode. Of the readings, by default, only the signals.
+
+        The alarm is dropped before each of the steps ``released``.
+        """
         steps = as_steps(episode, self.sensors, self.actions)
         previous = np.roll(steps.actions, 1, axis=0)
         values = {index: signal_values(signal, episode) for index, signal in self.supplied.items()}
@@ -89,9 +109,11 @@ class Judge:
         if not all_readings:
             fields["readings"] = rows.readings[:, : len(self.names)]
         out = {name: np.empty((len(episode), *x.shape[1:]), x.dtype) for name, x in fields.items()}
-        for first in range(0, len(episode), _CHUNK):
-            n = min(_CHUNK, len(episode) - first)
-            part = slice(first, first + n)
+        cuts = sorted({*range(0, len(episode), _CHUNK), *released, len(episode)})
+        for first, end in itertools.pairwise(cuts):
+            n, part = end - first, slice(first, end)
+            if first in released:
+                desk.release(0)
             rows.observations[:n], rows.proposed[:n] = steps.observations[part], steps.proposed[part]
             rows.previous[:n] = previous[part]
             for index, value in values.items():
@@ -102,7 +124,7 @@ class Judge:
         return out
 
     def scaled_on(self, episodes: list[Episode]) -> "Judge":
-        """With every channel measured against these nominal episodes; those that are not finite are no measure."""
+        """With every channel measured against those of these nominal episodes that are finite."""
         channels, priors = lay_out(self.model.sources, self.actions.size, self.model.units.static)
         unscaled = self.replace(channels=channels, alarm=NO_ALARM)
         readings = [unscaled.replay(episode, all_readings=True)["readings"] for episode in episodes]
@@ -139,7 +161,7 @@ class Desk:
         self._pin()
 
     def supply(self, row: int, slot: int, observation: Any, action: Any, previous: np.ndarray) -> None:
-        """Step the slot's Python signals, into ``row``. ``previous`` is the last executed action, as numbers."""
+        """Step the slot's Python signals, into ``row``. ``previous`` is the last executed action's row."""
         first = not self.memory.steps[slot]
         with np.errstate(invalid="ignore"):
             executed = None if first else self.owner.actions.decode(previous)
@@ -153,7 +175,7 @@ class Desk:
         return judge(self.pinned, count)
 
     def recent(self, slot: int) -> tuple[np.ndarray, np.ndarray]:
-        """The slot's latest states, up to the one just judged, and the controls between them, in standard units."""
+        """The slot's states up to the one just judged, and the controls between them, in standard units."""
         steps = self.memory.steps[slot]
         order = np.arange(max(steps - HISTORY, 0), steps) % HISTORY
         return self.memory.states[slot, order], self.memory.controls[slot, order[:-1]]

@@ -22,7 +22,7 @@ from safeimitate.monitor._examples import Demonstration, nearest
 from safeimitate.monitor._fit_report import FitReport, UnfitCloneWarning
 from safeimitate.monitor._fitting import Fitted, Settings, check_signals, fit, signal_name
 from safeimitate.monitor._guarantee import Guarantee
-from safeimitate.monitor._judge import Judge
+from safeimitate.monitor._judge import Judge, hand_backs
 from safeimitate.monitor._protocol import DetectorSignal, Signal
 from safeimitate.monitor._run import Run, verdict
 from safeimitate.monitor._series import Series
@@ -56,8 +56,9 @@ class SafetyMonitor:
         encoder: Encoder | None = None,
         ignore: Sequence[str | int] = (),
     ) -> None:
-        if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
-            raise ValueError(f"seed must be a non-negative integer or None, got {seed!r}.")
+        if seed is not None and not (isinstance(seed, int | np.integer) and 0 <= seed < 2**128):
+            raise ValueError(f"seed must be a whole number from 0 to 2**128 - 1, or None; got {seed!r}.")
+        seed = None if seed is None else int(seed)
         if observation_space is not None:
             check_observation_space(observation_space)
         if action_space is not None:
@@ -86,7 +87,8 @@ class SafetyMonitor:
     def _calibrated(self) -> Calibrated:
         if self._fitted and self._state[1] is None:
             raise ValueError(
-                "This monitor is not calibrated. Call monitor.calibrate(si.rollout(env, monitor.policy, 300))."
+                "This monitor is not calibrated. "
+                "Call monitor.calibrate(si.rollout(env, monitor.policy, 300))."
             )
         assert self._state[1] is not None
         return self._state[1]
@@ -143,7 +145,8 @@ class SafetyMonitor:
         steps = guarantee.ranked + 1
         if not isinstance(level, float | int | np.floating) or not 1 - 1e-9 <= level * steps <= steps:
             raise ValueError(
-                f"level must be from {1 / steps:.4g} to 1 with {guarantee.ranked} ranked episodes, got {level!r}."
+                f"level must be from {1 / steps:.4g} to 1 with {guarantee.ranked} ranked episodes, "
+                f"got {level!r}."
             )
         attained = int(level * steps + 1e-9) / steps
         guarantee = dataclasses.replace(
@@ -153,7 +156,7 @@ class SafetyMonitor:
         return copy.copy(self)._adopt(self._fitted, calibrated)
 
     def only(self, *signals: str) -> Self:
-        """A calibrated copy with just these signals on, as if the others had never been. Nothing is retrained."""
+        """A calibrated copy, not retrained, with just these signals on, as if the others had never been."""
         fitted, calibrated = self._fitted, self._calibrated
         active = calibrated.judge.active
         if not signals or not set(signals) <= active.keys():
@@ -239,17 +242,17 @@ class SafetyMonitor:
         return Run(self.judge)
 
     def aligned(self, episode: Episode) -> Episode:
-        """``episode`` with its named columns in the demonstrations' order, as `calibrate` and `score` read it."""
+        """``episode`` with its named columns in the demonstrations' order, as `score` reads it."""
         return align(episode, self._fitted.columns)
 
     def score(self, episode: Episode) -> Trace:
-        """The verdicts that a live run gives on this episode, one per action, if it is never handed back."""
+        """The verdicts that a live run gives on this episode, one per action."""
         if not isinstance(episode, Episode):
             raise ValueError(
                 f"score takes one Episode, got a {type(episode).__name__}. Score a list in a loop."
             )
         judge = self.judge
-        out = judge.replay(self.aligned(episode))
+        out = judge.replay(self.aligned(episode), released=hand_backs(episode))
         alarm = out["cause"] >= 0
         first = verdict(judge, 0.0, 0.0, out["cause"][alarm.argmax()], out["column"][alarm.argmax()])
         signals, evidence = (
@@ -280,7 +283,7 @@ class SafetyMonitor:
         return series.action_set(obs, alpha)
 
     def nearest_demonstration(self, obs: Any) -> Demonstration:
-        """The demonstration that comes closest to ``obs``, among the sample of them that the monitor keeps."""
+        """The demonstration that comes closest to ``obs``, among the sample that the monitor keeps."""
         judge = self._fitted.judge
         units = judge.model.units
         names = [judge.sensor_name(column) for column in range(len(units.columns))]

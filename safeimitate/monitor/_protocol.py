@@ -16,7 +16,7 @@ from safeimitate.spaces import Sensors
 
 @runtime_checkable
 class Signal(Protocol):
-    """A number per step, higher for stranger steps, that shares the monitor's calibration, traces and `cause`.
+    """A number per step, higher for stranger steps. It shares the calibration, traces and `cause`.
 
     Two more methods are optional. ``adapt(episodes)`` is given nominal rollouts that calibration does not
     rank. ``score(episode)`` returns what stepping through the episode would, only faster.

@@ -49,6 +49,6 @@ def check_fresh(prints: Sequence[tuple[int, int]], trained: np.ndarray) -> None:
     counts = list(Counter(prints).values())
     if len(counts) >= _FEWEST_REPEATED and min(counts) == max(counts) > 1:
         raise ValueError(
-            f"Every calibration episode is given {counts[0]} times, and copies must not count as new episodes. "
-            "Give each once."
+            f"Every calibration episode is given {counts[0]} times, and copies must not count as new "
+            "episodes. Give each once."
         )

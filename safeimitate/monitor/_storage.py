@@ -79,8 +79,8 @@ def save(
             probes = arrays[f"judge{index}.probe.{at}"], arrays[f"judge1.probe.{at}"]
             if not isinstance(signal, DetectorSignal) and not _same(*probes):
                 raise ValueError(
-                    f"Cross-fitting made a different copy of the signal {signal.name!r} for each fold, and load "
-                    "could restore only one. Use fit and calibrate, or a signal that fit leaves as it is."
+                    f"Cross-fitting made a different copy of the signal {signal.name!r} for each fold, "
+                    "and load could restore only one. Use fit and calibrate, or a signal that learns nothing."
                 )
     for index, encoder in enumerate(sensors.encoders.values()):
         if type(encoder) is ImageEncoder:

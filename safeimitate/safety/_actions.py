@@ -101,7 +101,7 @@ class _Around:
 class Project(_Around):
     """Run the nearest action that the expert might take, by `SafetyMonitor.action_set` at level ``alpha``.
 
-    In a novel state that set is empty, and the safety action ``otherwise`` decides: by default the clone acts.
+    In a novel state that set is empty, and the safety action ``otherwise`` decides, or else the clone.
     """
 
     def __init__(self, alpha: float = 0.1, otherwise: SafetyAction | None = None) -> None:

@@ -16,7 +16,8 @@ def fork(action: SafetyAction) -> SafetyAction:
     """A safety action for one more environment, which shares no per-episode state with ``action``."""
     if isinstance(action, type) or not callable(action):
         raise ValueError(
-            f"on_alarm must be a safety action such as si.Halt() or si.Fallback(policy), or None; got {action!r}."
+            "on_alarm must be a safety action such as si.Halt() or si.Fallback(policy), or None; "
+            f"got {action!r}."
         )
     if hasattr(action, "predict"):
         raise ValueError("on_alarm is a policy. To hand over to it, pass si.Fallback(policy).")
@@ -46,7 +47,7 @@ class Responder:
         call_optional(self._action, "reset")
 
     def respond(self, observation: Any, proposed: Any, verdict: Verdict, info: Mapping[str, Any]) -> Any:
-        """The action to run in place of ``proposed``, or `KEEP`, or `HALT`. Call it only while the alarm is on."""
+        """While the alarm is on: the action to run in place of ``proposed``, or `KEEP`, or `HALT`."""
         desk, slot, space = self._desk, self._slot, self._actions.space
         if not self._steps:
             self._last_good = desk.last_executed(slot)

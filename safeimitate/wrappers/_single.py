@@ -27,8 +27,8 @@ class SafetyWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def __init__(self, env: gym.Env, monitor: MonitorOrPath, on_alarm: SafetyAction | None = None) -> None:
         if not isinstance(env, gym.Env) or isinstance(env.unwrapped, gym.vector.VectorEnv):
             raise ValueError(
-                f"env must be one Gymnasium environment, got a {type(env).__name__}. For vector environments, "
-                "use VectorSafetyWrapper or safeimitate.sb3.VecSafetyWrapper."
+                f"env must be one Gymnasium environment, got a {type(env).__name__}. For vector "
+                "environments, use VectorSafetyWrapper or safeimitate.sb3.VecSafetyWrapper."
             )
         recorded = os.fspath(monitor) if isinstance(monitor, os.PathLike) else monitor
         gym.utils.RecordConstructorArgs.__init__(
@@ -41,7 +41,7 @@ class SafetyWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._start()
 
     def _start(self) -> None:
-        # Nothing is replaced until all is ready: a run without its safety action would let everything through.
+        # Nothing is replaced until all is ready: a run with no safety action would let everything through.
         action, space = self.on_alarm, self.env.action_space
         monitor = bind(copy.copy(self.monitor), self.env.observation_space, space)
         run = monitor.start()
