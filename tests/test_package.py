@@ -159,3 +159,39 @@ def test_a_read_only_install_works(tmp_path):
         installed / "__init__.py"
     )
     assert set(tmp_path.rglob("*")) == before
+
+
+def test_the_disk_cache_notices_a_change_in_another_file(tmp_path):
+    header = "from safeimitate._compile import kernel\n"
+    sources = {
+        "sizes": "SIZE = 1",
+        "inner": header + "from sizes import SIZE\n@kernel\ndef inner(): return 10 * SIZE",
+        "middle": header + "from inner import inner\n@kernel\ndef middle(): return inner()",
+        "outer": header + "from middle import middle\n@kernel\ndef outer(): return middle()",
+    }
+    for name, source in sources.items():
+        (tmp_path / f"{name}.py").write_text(source)
+
+    def value_and_cache_hits():
+        code = "from outer import outer; print(outer(), sum(outer.stats.cache_hits.values()))"
+        path = os.pathsep.join([str(tmp_path), str(PACKAGE.parent)])
+        return python(code, folder=tmp_path, PYTHONPATH=path, NUMBA_CACHE_DIR=str(tmp_path / "cache"))
+
+    assert [value_and_cache_hits(), value_and_cache_hits()] == ["10 0", "10 1"]
+    (tmp_path / "inner.py").write_text(sources["inner"].replace("10", "200"))
+    assert value_and_cache_hits() == "200 0"
+    (tmp_path / "sizes.py").write_text("SIZE = 30")
+    assert value_and_cache_hits() == "6000 0"
+
+
+def test_the_disk_cache_is_found_again_by_every_process():
+    code = """
+import importlib, pkgutil, safeimitate
+from numba.extending import is_jitted
+for found in pkgutil.walk_packages(safeimitate.__path__, "safeimitate."):
+    if b"_compile import" in open(importlib.util.find_spec(found.name).origin, "rb").read():
+        values = vars(importlib.import_module(found.name)).values()
+        print(*(value.py_func.__qualname__ for value in values if is_jitted(value)))
+"""
+    first, second = (python(code, folder=PACKAGE.parent, PYTHONHASHSEED=seed) for seed in "12")
+    assert "judge_" in first and first == second

@@ -257,7 +257,7 @@ class _Fit:
             held_out=len(self.held_out) * self.spared,
             steps=sum(map(len, self.pick(used))),
             static_sensors=tuple(
-                dict.fromkeys(judge.sensor_name(column) for column in np.flatnonzero(units.static))
+                dict.fromkeys(judge.sensor_name(column) for column in np.flatnonzero(units.static).tolist())
             ),
             ignored_sensors=tuple(self.sensors.names[i] for i in self.sensors.indices(self.settings.ignore)),
             errors=clone_errors(policy, self.numbers(self.held_out), watched),

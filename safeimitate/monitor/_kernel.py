@@ -131,7 +131,7 @@ def _blame(model: Model, heights: np.ndarray, transition: float) -> tuple[int, i
 
 @kernel
 def judge(pinned: Pinned, count: int) -> tuple[float, float, int, int]:
-    """Judge the first ``count`` rows in order. Returns the first row's p-value, statistic, cause and column."""
+    """Judge the first ``count`` rows in order. Returns the first's p-value, statistic, cause and column."""
     model, memory, rows, scratch = pinned.value
     alarm = model.alarm
     for row in range(count):

@@ -74,7 +74,7 @@ class SafetyMonitor:
 
     def _adopt(self, fitted: Fitted | None, calibrated: Calibrated | None) -> Self:
         # One assignment, so that an interrupt, or another thread, sees either the old state or the new.
-        self._state = fitted, calibrated, fitted and Series(fitted)
+        self._state = fitted, calibrated, None if fitted is None else Series(fitted)
         return self
 
     @property
@@ -278,8 +278,7 @@ class SafetyMonitor:
         In a new episode of the expert, the expected share of steps whose action falls outside is at most
         ``alpha``. It needs `fit` alone.
         """
-        series = self._fitted and self._state[2]
-        assert series is not None
+        series = self._state[2] or Series(self._fitted)  # which refuses, since it is not fitted
         return series.action_set(obs, alpha)
 
     def nearest_demonstration(self, obs: Any) -> Demonstration:

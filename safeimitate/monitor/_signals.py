@@ -41,7 +41,7 @@ def control_spread(beliefs: Beliefs, k: int) -> float:
 def action_surprise(
     units: Units, beliefs: Beliefs, watched: np.ndarray, control: np.ndarray, out: np.ndarray
 ) -> float:
-    """The largest surprise over the ``watched`` dimensions, 0 for the clone's own action; each goes to ``out``."""
+    """The largest surprise in ``watched`` dimensions, 0 for the clone's action; each goes to ``out``."""
     first, largest = 0, 0.0
     for k, count in enumerate(units.classes):
         if not watched[k]:

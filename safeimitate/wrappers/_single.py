@@ -74,7 +74,7 @@ class SafetyWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if seen is None:
             raise gym.error.ResetNeeded("Call reset() on the SafetyWrapper before step().")
         p_value, statistic, cause, column = run.propose(seen, action)
-        safety = {
+        safety: dict[str, Any] = {
             "alarm": False,
             "p_value": p_value,
             "statistic": statistic,
