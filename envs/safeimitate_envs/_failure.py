@@ -32,7 +32,12 @@ class ReportFailure(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
 def failed(episode: Any) -> bool:
     """Whether a recorded episode of one of the tasks failed; pass it to ``rollout`` as ``failed``."""
-    return any(info["failure"] for info in episode.infos)
+    if not any("failure" in info for info in episode.infos or ()):
+        raise ValueError(
+            'This episode has no info["failure"]. Wrap the environment in ReportFailure, or pass a predicate '
+            "of your own as failed."
+        )
+    return any(info.get("failure") for info in episode.infos)
 
 
 def fell(simulator: Any, observation: np.ndarray, terminated: bool, truncated: bool) -> bool:

@@ -60,6 +60,7 @@ class Certificate:
         counts: The episodes that were drawn of each.
         unguarded_failures: How many of those failed with no guard.
         halt_is_safe: Whether the user declared stopping safe.
+        unreached: How many of the unguarded episodes ended before their fault began.
         distinct: How many of the unguarded episodes differ from one another.
         longest: The most steps in an episode.
         source: The environment and the policy.
@@ -73,6 +74,7 @@ class Certificate:
     counts: dict[str, int]
     unguarded_failures: dict[str, int]
     halt_is_safe: bool
+    unreached: int
     distinct: int
     longest: int
     source: str
@@ -147,9 +149,14 @@ class Certificate:
             "  Stopping was declared safe: a halted episode counts only if it had failed by then."
             if self.halt_is_safe
             else "  A halted episode counts as a failure.",
-            "  Failure was judged on the true state, as the environment gives it before any fault.",
+            "  Failure was judged on the true state, taken to be what the given environment shows before "
+            "the listed faults.",
             f"  Nothing was tuned on these episodes (seed {self.seed}), nor is this the best of many tries.",
         ]
+        if self.unreached:
+            lines.append(
+                f"{self.unreached} of the {n} episodes ended before their fault began, and say nothing of it."
+            )
         if self.distinct < n:
             lines.append(
                 f"Only {self.distinct} of the {n} episodes differ. If starts vary more in service, the bound "

@@ -17,7 +17,7 @@ import numpy as np
 from safeimitate.assurance._certificate import Candidate, Certificate, simultaneous
 from safeimitate.assurance._conditions import NOMINAL, Conditions, Wrap
 from safeimitate.assurance._fresh import drawn, fresh_streams, generator
-from safeimitate.assurance._outcome import check_whole, has_failed, taken_over
+from safeimitate.assurance._outcome import check_whole, has_failed, reported, taken_over
 from safeimitate.conformal import binomial_upper_bound, required_size
 from safeimitate.conformal._checks import check_level
 from safeimitate.episodes import Episode
@@ -98,7 +98,7 @@ def certify(
     options: dict[str, Any] = {"failed": failed, "max_steps": max_steps, "n_jobs": n_jobs, "progress": False}
     outcomes: dict[Any, list[tuple]] = {key: [] for key in (None, *guards)}
     contents: set[int] = set()
-    source = ""
+    source, unreached = "", 0
     total = episodes * len(outcomes)
     with tqdm(
         total=total, desc="Certify", unit="episode", leave=False, disable=None if progress else True
@@ -109,6 +109,7 @@ def certify(
                 own += map(_outcome, recorded)
                 if key is None:
                     contents.update(map(_content, recorded))
+                    unreached += sum((reported(e, "fault_onset") or 0) >= len(e) for e in recorded)
                     source = source or str(recorded[0].source)
                 bar.update(size)
 
@@ -125,6 +126,7 @@ def certify(
         counts=counts,
         unguarded_failures=_by_condition(unguarded["failed"], counts),
         halt_is_safe=bool(halt_is_safe),
+        unreached=int(unreached),
         distinct=len(contents),
         longest=max(int(own["steps"].max()) for own in (unguarded, *guarded)),
         source=source,

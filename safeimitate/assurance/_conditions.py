@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import inspect
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -13,6 +14,8 @@ from safeimitate.episodes import Episode, rollout
 from safeimitate.episodes._rollout import _same
 
 NOMINAL, OVERALL = "nominal", "overall"
+
+_FROM_MAKE = {"PassiveEnvChecker", "OrderEnforcing", "TimeLimit"}
 
 Wrap = Callable[[gym.Env], gym.Env]
 
@@ -71,27 +74,39 @@ class Conditions:
         if not (isinstance(env, gym.Env) or callable(env)):
             raise _not_an_environment(env)
         self.env, self.faults = env, _checked(faults)
-        self._before: list[Episode] = []
+        self._probe: Episode | None = None
+        self._checkable = False
 
     def spaces(self) -> tuple[gym.Space, gym.Space]:
         """The observation space and the action space."""
         with contextlib.closing(_make(self.env, NOMINAL, None, None)) as env:
             return env.observation_space, env.action_space
 
+    def _repeats(self, probe: Episode) -> bool:
+        """Whether the same actions still give the same episode. The policy itself need not repeat them."""
+        actions = iter(probe.actions)
+        (again,) = rollout(self.env, lambda _: next(actions), 1, seed=0, progress=False, max_steps=len(probe))
+        return _same(probe, again)
+
     def run(
         self, name: str, policy: Any, episodes: int, guard: Wrap | None = None, **options: Any
     ) -> list[Episode]:
         """`rollout` in one condition. ``guard`` wraps the environment in a `SafetyWrapper`."""
         shared = name != NOMINAL and isinstance(self.env, gym.Env)
-        probe = functools.partial(
-            rollout, self.env, policy, 1, seed=0, progress=False, max_steps=options.get("max_steps")
-        )
-        if shared and not self._before:
-            self._before = probe() + probe()
+        if shared and self._probe is None:
+            self._probe = rollout(
+                self.env, policy, 1, seed=0, progress=False, max_steps=options.get("max_steps")
+            )[0]
+            self._checkable = self._repeats(self._probe)
+            if not self._checkable:
+                warnings.warn(
+                    "Episodes do not repeat under a seed, so a fault that changes the environment for good "
+                    "would go unnoticed. Pass as env a function that makes a new one.",
+                    stacklevel=2,
+                )
         make = functools.partial(_make, self.env, name, self.faults.get(name), guard)
         recorded = rollout(make, policy, episodes, **options)
-        # An environment that never repeats an episode cannot be checked.
-        if shared and _same(*self._before) and not _same(self._before[0], *probe()):
+        if shared and self._checkable and self._probe is not None and not self._repeats(self._probe):
             raise ValueError(
                 f"The fault {name!r} changed the environment for good, which would spoil the other "
                 "conditions. Pass as env a function that makes a new one, such as lambda: gym.make(...)."
@@ -141,10 +156,14 @@ def _make(source: Any, name: str, wrap: Wrap | None, guard: Wrap | None) -> gym.
     env: gym.Env = _Truth(given, borrowed)
     if guard is not None and (wrap is None or _corrupts_policy(wrap)):
         env, guard = guard(env), None
-    if wrap is not None:
-        env = wrap(env)
-    if not isinstance(env, gym.Env):
-        raise ValueError(f"The fault {name!r} must return the wrapped environment, got {env!r}.")
+    inner, env = env, env if wrap is None else wrap(env)
+    # Another environment will do as gym.make() gives it. Under further wrappers its true state is unknown.
+    plain = isinstance(env, gym.Env) and all(type(layer).__name__ in _FROM_MAKE for layer in _layers(env))
+    if not (any(layer is inner for layer in _layers(env)) or (plain and not _corrupts_policy(wrap))):
+        raise ValueError(
+            f"The fault {name!r} must return the wrapped environment that it is given, or a new one with "
+            f"no wrappers but those of gym.make(); got {env!r}."
+        )
     return env if guard is None else _guard_within(env, name, guard)
 
 

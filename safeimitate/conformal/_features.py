@@ -33,7 +33,9 @@ def gate_rows(inputs: Any) -> np.ndarray:
             )
         inputs = inputs.toarray()
     try:
-        rows = np.asarray(inputs, float)
+        rows = (
+            inputs.to_numpy(float, na_value=np.nan) if hasattr(inputs, "iloc") else np.asarray(inputs, float)
+        )
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"The gate needs numbers ({error}). Make the estimator a Pipeline that encodes the columns."

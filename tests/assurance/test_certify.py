@@ -10,6 +10,7 @@ from experiments._ledge import Blind, Ledge, walk
 from safeimitate.assurance import _fresh
 from safeimitate.conformal import binomial_upper_bound
 from safeimitate.episodes._seeds import reset_seeds
+from safeimitate_envs import SensorBias
 
 RESCUE = si.Constant(1)
 
@@ -188,3 +189,22 @@ def test_unknown_outcomes_and_guarded_environments_are_refused(monitor):
         certify(monitor, env=Silent())
     with pytest.raises(ValueError, match="already has a safety action"):
         certify(monitor, env=si.SafetyWrapper(Ledge(), monitor, si.Halt()))
+
+
+def test_a_fault_that_wraps_another_environment_is_refused(monitor):
+    with pytest.raises(ValueError, match="wrapped environment that it is given"):
+        certify(monitor, faults={"blind": lambda env: Blind(Ledge())})
+    assert certify(monitor, faults={"another": lambda env: Ledge()}).counts["another"] > 30
+
+
+def test_faults_that_never_begin_are_counted(monitor):
+    late = certify(monitor, faults={"late": lambda env: SensorBias(env, 5.0, onset=1000)}, mix={"late": 1})
+    assert late.unreached == 100 and "100 of the 100 episodes ended before their fault began" in str(late)
+    assert "ended before" not in str(certify(monitor))
+
+
+def test_a_shared_environment_that_cannot_be_checked_gives_a_warning(monitor):
+    rng = np.random.default_rng(0)
+    restless = gym.wrappers.TransformReward(Ledge(), lambda reward: rng.random())
+    with pytest.warns(UserWarning, match="do not repeat under a seed"):
+        certify(monitor, episodes=10, env=restless, faults={"none": lambda env: env})

@@ -152,6 +152,8 @@ def test_rows_that_are_not_finite_get_empty_sets():
     model = ready(RandomForestClassifier(10))
     assert model.predict_set([[np.nan, 0], [0, 0], [1e300, 0]]).sum(axis=1).tolist() == [0, 1, 0]
     assert model.predict_set(np.empty((0, 2))).shape == (0, 3)
+    nullable = pd.DataFrame([[pd.NA, 0], [0, 0]], dtype="Float64")
+    assert model.predict_set(nullable).sum(axis=1).tolist() == [0, 1]
 
 
 def test_one_seed_fixes_everything_and_the_arguments_stay_untouched():
