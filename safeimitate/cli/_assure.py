@@ -28,7 +28,7 @@ def _trial(
     """The monitor, and the arguments that `evaluate` and `certify` share."""
     from safeimitate.cli import _conditions as conditions
     from safeimitate.cli import _inputs as inputs
-    from safeimitate.report import check_output
+    from safeimitate.cli._outputs import check_output
 
     if output is not None:
         check_output(output, [monitor_path])
@@ -51,6 +51,7 @@ def _trial(
 @options.episodes_to_run(100, "Episodes in each condition.")
 @click.option("--within", type=options.WHOLE, default=25, help="Steps after onset in which to catch a fault.")
 @click.option("--output", "-o", type=options.NEW, help="Save the table as .csv or .json.")
+@options.force
 @options.running
 @options.failed
 def evaluate(monitor_path: Path, count: int, within: int, output: Path | None, **trial: Any) -> Answer:
@@ -99,6 +100,7 @@ def _mix(words: tuple[str, ...]) -> dict[str, float] | None:
 )
 @click.option("--halt-is-safe", is_flag=True, help="Otherwise a halted episode counts as a failure.")
 @click.option("--output", "-o", type=options.NEW, help="Save the certificate as JSON.")
+@options.force
 @options.running
 @options.failed
 def certify(

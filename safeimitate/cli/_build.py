@@ -16,6 +16,7 @@ _FOR_ROLLOUTS = ("count", "policy", "deterministic", "max_steps", "seed", "jobs"
 @command
 @click.argument("demos", nargs=-1, required=True, type=options.EXISTING)
 @click.option("--output", "-o", type=options.NEW, required=True, help="The monitor file to write.")
+@options.force
 @options.environment("It gives the spaces, which are otherwise inferred.")
 @options.fitting
 @options.reading
@@ -33,9 +34,9 @@ def fit(
     DEMOS are files or folders in any format that load_episodes reads.
     """
     from safeimitate.cli import _inputs as inputs
-    from safeimitate.report import check_output
+    from safeimitate.cli._outputs import check_output
 
-    check_output(output, demos)
+    check_output(output, demos, "monitor")
     spaces = []
     if env is not None:
         with inputs.make(env) as made:
@@ -54,6 +55,7 @@ def fit(
 @options.monitor
 @click.argument("recorded", metavar="[EPISODES]...", nargs=-1, type=options.EXISTING)
 @click.option("--output", "-o", type=options.NEW, help="The monitor file to write.")
+@options.force
 @click.option("--in-place", is_flag=True, help="Replace MONITOR instead.")
 @options.level
 @click.option("--stretch", type=options.COUNT, help="Promise the rate per stretch of this many steps.")
@@ -89,9 +91,9 @@ def calibrate(
     count, policy, deterministic, max_steps, seed, jobs = map(rest.pop, _FOR_ROLLOUTS)
 
     from safeimitate.cli import _inputs as inputs
-    from safeimitate.report import check_output
+    from safeimitate.cli._outputs import check_output
 
-    check_output(output or monitor_path, recorded if in_place else [monitor_path, *recorded])
+    check_output(output or monitor_path, recorded if in_place else [monitor_path, *recorded], "monitor")
     monitor = si.SafetyMonitor.load(monitor_path)
     if env is None:
         episodes = inputs.read(recorded, rest)
@@ -111,6 +113,7 @@ def calibrate(
 @command
 @click.argument("logs", nargs=-1, required=True, type=options.EXISTING)
 @click.option("--output", "-o", type=options.NEW, required=True, help="The monitor file to write.")
+@options.force
 @click.option("--report", "page", type=options.NEW, help="An HTML page on the held-out episodes.")
 @options.level
 @click.option("--cross-fit", is_flag=True, help="For few episodes; proves only about twice --alpha.")
@@ -144,9 +147,9 @@ def from_logs(
     LOGS must come from the policy or person that will be guarded.
     """
     from safeimitate.cli import _inputs as inputs
-    from safeimitate.report import check_output
+    from safeimitate.cli._outputs import check_output
 
-    check_output(output, logs)
+    check_output(output, logs, "monitor")
     if page is not None:
         if page.resolve() == output.resolve():
             raise click.UsageError("--report and --output name the same file.")

@@ -10,6 +10,7 @@ from safeimitate.cli._command import Answer, command
 
 @command
 @click.option("--output", "-o", type=options.NEW, default="safeimitate-demo.png", help="The plot to write.")
+@options.force
 @click.option("--averted", type=options.NEW, help="Also draw one failure averted, on its own, in this file.")
 @options.episodes_to_run(100, "Test episodes in each condition.")
 @click.option("--seed", type=options.WHOLE, default=0, help="Makes the run reproducible.")
@@ -18,6 +19,9 @@ def demo(output: Path, averted: Path | None, count: int, seed: int) -> Answer:
 
     It runs on CartPole, and needs no files and no downloads.
     """
+    from safeimitate.cli._outputs import check_output
     from safeimitate.cli._showcase import showcase
 
+    for path in filter(None, (output, averted)):
+        check_output(path)
     return showcase(output, averted, count, seed)

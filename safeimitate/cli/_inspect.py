@@ -1,7 +1,5 @@
 """The commands that look at files."""
 
-import json
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +58,7 @@ def score(
 @options.monitor
 @_recorded
 @click.option("--output", "-o", type=options.NEW, required=True, help="The HTML page to write.")
+@options.force
 @click.option("--title", default="Safety report", help="The page's heading.")
 @click.option("--details", type=options.WHOLE, default=100, help="How many alarmed episodes to draw.")
 @_fail_on_alarm
@@ -79,7 +78,7 @@ def report(
     demonstration. It needs no network and no scripts.
     """
     from safeimitate.cli import _inputs as inputs
-    from safeimitate.report import check_output
+    from safeimitate.cli._outputs import check_output
 
     check_output(output, [monitor_path, *recorded])
     monitor = inputs.calibrated(monitor_path)
@@ -88,19 +87,6 @@ def report(
     data = {"output": str(output), **findings_data(findings)}
     text = f"{tally(findings, monitor)}\nWrote {output}."
     return Answer(text, data, CHECK_FAILED if fail_on_alarm and data["alarms"] else 0)
-
-
-def _is_monitor(path: Path) -> bool:
-    from safeimitate._archive import HEADER, MAX_HEADER_BYTES, reading
-    from safeimitate.monitor._storage import KIND
-
-    if not (path.is_file() and zipfile.is_zipfile(path)):
-        return False
-    with reading(path), zipfile.ZipFile(path) as archive:
-        if HEADER not in archive.namelist():
-            return False
-        with archive.open(HEADER) as header:
-            return json.loads(header.read(MAX_HEADER_BYTES))["kind"] == KIND
 
 
 def _on_monitor(path: Path) -> Answer:
@@ -149,4 +135,6 @@ def _on_episodes(path: Path, reading: dict[str, Any]) -> Answer:
 @options.reading
 def info(path: Path, **reading: Any) -> Answer:
     """Describe a monitor, or a file or folder of episodes."""
-    return _on_monitor(path) if _is_monitor(path) else _on_episodes(path, reading)
+    from safeimitate.cli._outputs import saved_kind
+
+    return _on_monitor(path) if saved_kind(path) == "monitor" else _on_episodes(path, reading)

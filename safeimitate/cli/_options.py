@@ -12,6 +12,8 @@ NEW = click.Path(dir_okay=False, path_type=Path)
 SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
 COUNT, WHOLE = click.IntRange(min=1), click.IntRange(min=0)
 
+FORCED = "safeimitate.force"
+
 Decorator = Callable[[Any], Any]
 
 
@@ -29,6 +31,13 @@ def episodes_to_run(default: int, meaning: str) -> Decorator:
 
 
 monitor = click.argument("monitor_path", metavar="MONITOR", type=FILE)
+force = click.option(
+    "--force",
+    is_flag=True,
+    expose_value=False,
+    callback=lambda context, _, value: context.meta.update({FORCED: value}),
+    help="Let an output replace a monitor or episodes, though it is of another kind.",
+)
 failed = click.option(
     "--failed",
     metavar="RULE",

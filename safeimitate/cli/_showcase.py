@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium as gym
-from safeimitate_envs import TASKS, RandomActions, StuckSensor, failed
 
 import safeimitate as si
 from safeimitate.cli._command import Answer, working
 from safeimitate.cli._describe import columns
 from safeimitate.cli._pictures import Pair, check_picture, draw_averted, draw_signals
+from safeimitate_envs import TASKS, RandomActions, StuckSensor, failed
 
 TASK = TASKS["CartPole"]
 SENSORS = ("cart position", "cart speed", "pole angle", "pole spin")

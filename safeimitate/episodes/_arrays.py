@@ -8,7 +8,7 @@ import numpy as np
 
 from ._boundaries import as_flags
 from ._episode import Episode, naming
-from ._options import Options, assign_roles, listed, plain
+from ._options import Options, assign_roles, could_be_temperature, listed, plain
 from ._split import split
 from ._tree import as_array, leaves, map_leaves, nest
 
@@ -18,12 +18,17 @@ Reader = Callable[[list[str]], dict[str, np.ndarray]]
 def from_arrays(names: list[str], read: Reader, options: Options) -> list[Episode]:
     """Episodes from a file's arrays. Only those in use are read: others may be huge, or pickled."""
     roles = assign_roles(names, options)
+    if options.observation_columns:  # a pattern passes over the time
+        roles.families["observations"] = [
+            name
+            for name in roles.families["observations"]
+            if name not in roles.times or could_be_temperature(name)
+        ]
     if not roles.families["observations"]:
         raise ValueError(f"No observations found among {listed(names)}. Name them with observation_columns.")
     if options.observation_columns:  # the next observations of just those parts
         wanted = [f"next_{name}" for name in roles.families["observations"]]
         roles.families["next_observations"] = wanted if set(wanted) <= set(names) else []
-    roles.single.pop("time", None)
     notes = [name for name in roles.rest if plain(name) in ("success", "is_success", "infos_success")]
     used = [*roles.single.values(), *notes, *(name for family in roles.families.values() for name in family)]
     arrays = {}

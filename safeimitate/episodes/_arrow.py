@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._archive import check_size, first_bytes
-from ._table import TextError
+from ._log import TextError
 
 
 class ArrowLog:

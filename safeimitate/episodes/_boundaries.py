@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ._options import Options
+from ._order import order_rows
 from ._tree import leaves
 
 _FLAGS = ("terminated", "truncated", "done")
@@ -18,8 +19,8 @@ def as_flags(values: np.ndarray, name: str) -> np.ndarray:
     return values == 1
 
 
-def arrange(fields: dict[str, Any], options: Options) -> tuple[Any, np.ndarray, list[Any]]:
-    """Find the episodes.
+def arrange(fields: dict[str, Any], options: Options, clock: str | None) -> tuple[Any, np.ndarray, list[Any]]:
+    """Find the episodes. ``clock`` names the column of steps or times, for messages.
 
     Returns:
         The order that puts the rows episode by episode, where each episode stops in that order, and the
@@ -39,7 +40,7 @@ def arrange(fields: dict[str, Any], options: Options) -> tuple[Any, np.ndarray, 
         ends = np.zeros(rows, bool) if options.episode_column is False else _marked_ends(fields, options)
         group = np.r_[0, np.cumsum(ends[:-1])]
         labels = list(range(group[-1] + 1))
-    return _order(fields, group, labels), np.cumsum(np.bincount(group)), labels
+    return order_rows(fields, group, labels, clock), np.cumsum(np.bincount(group)), labels
 
 
 def jumps(fields: dict[str, Any]) -> np.ndarray:
@@ -101,40 +102,3 @@ def _marked_ends(fields: dict[str, Any], options: Options) -> np.ndarray:
             "add terminals and timeouts. If the file is one episode, pass episode_column=False."
         )
     return ends
-
-
-def _order(fields: dict[str, Any], group: np.ndarray, labels: list[Any]) -> Any:
-    scattered = bool((np.diff(group) < 0).any())
-    role = "step" if "step" in fields else "time"
-    if role not in fields:
-        if scattered:
-            row = int(np.argmax(np.diff(group) < 0)) + 1
-            raise ValueError(
-                f"The rows of episode {labels[group[row]]!r} resume at row {row}, after another episode. "
-                "Give each episode its own number, or name the column that orders its rows with step_column."
-            )
-        return slice(None)
-    clock = fields[role].astype(np.int64) if fields[role].dtype.kind in "bu" else fields[role]
-    order: Any = np.argsort(group, kind="stable") if scattered else slice(None)
-    inside = np.diff(group[order]) == 0
-    if role == "step" and (np.diff(clock[order])[inside] < 0).any():
-        order = np.lexsort((clock, group))
-    ticks = np.diff(clock[order])
-    # A coarse clock may repeat itself, and may be blank; a step number may not.
-    wrong = inside & (~(ticks > 0) if role == "step" or scattered else ticks < 0)
-    if wrong.any():
-        row = int(np.argmax(wrong))
-        raise ValueError(
-            f"In episode {labels[group[order][row]]!r}, {role} {clock[order][row]} is followed by "
-            f"{clock[order][row + 1]}. Remove repeated rows, give each episode its own number, or name the "
-            "column to sort by with step_column."
-        )
-    gaps = inside & (ticks > 1)
-    if role == "step" and gaps.any() and (ticks[inside] == 1).any():
-        row = int(np.argmax(gaps))
-        warnings.warn(
-            f"Steps are missing in {gaps.sum()} places, first in episode {labels[group[order][row]]!r} after "
-            f"step {clock[order][row]}. The state jumps there, which looks like a fault.",
-            stacklevel=2,
-        )
-    return order

@@ -56,6 +56,10 @@ class CsvLog:
                 raise ValueError(f"Column {index + 1} has values but no name on line {line}. Name it.")
         self._columns = dict(zip(header, columns, strict=True))
 
+    def column(self, name: str) -> Any:
+        """A column, still in Arrow's form."""
+        return self._columns[name]
+
     def numbers(self, name: str) -> np.ndarray:
         """A column's numbers, with one row per step."""
         column = self._columns[name]

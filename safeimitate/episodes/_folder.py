@@ -9,7 +9,7 @@ from ._episode import Episode
 from ._imitation import is_imitation_folder
 from ._lerobot import is_lerobot
 from ._minari import minari_folder
-from ._options import listed, natural
+from ._options import comparable, listed, natural
 from ._tree import leaves
 
 
@@ -36,18 +36,18 @@ def aligned(episodes: list[Episode]) -> list[Episode]:
         names = getattr(named[0], label)
         floats = any(getattr(episode, field).dtype.kind == "f" for episode in named)
         for episode in named:
-            own = getattr(episode, label)
-            if sorted(own) != sorted(names):
+            own, wanted = comparable(getattr(episode, label), names)
+            if sorted(own) != sorted(wanted) or (own != wanted and len(set(own)) < len(own)):
                 raise ValueError(
                     f"{episode.source} and {named[0].source} differ in the columns of their {field}: "
-                    f"{listed(sorted(set(own) ^ set(names)))}. Name the columns to use."
+                    f"{listed(sorted(set(getattr(episode, label)) ^ set(names)))}. Name the columns to use."
                 )
             for name in (field, "proposed_actions") if field == "actions" else (field,):
                 array = getattr(episode, name)
                 if array is not None and floats and array.dtype.kind != "f":
                     array = array.astype(float).reshape(len(array), -1)
-                if array is not None and own != names:
-                    array = array[:, [own.index(column) for column in names]]
+                if array is not None and own != wanted:
+                    array = array[:, [own.index(column) for column in wanted]]
                 setattr(episode, name, array)
             setattr(episode, label, names)
     return episodes

@@ -68,7 +68,7 @@ def load_episodes(
         observation_columns: Names or patterns, such as ``["joint_*", "force"]``, of columns or arrays.
         action_columns: The same for actions.
         reward_column: The column of rewards.
-        step_column: The column to sort each episode's rows by.
+        step_column: The column of numbers or times to sort each episode's rows by.
         allow_nan: Keep NaN and infinite values, to score a faulty recording.
         decimal: A CSV file's decimal mark, ``"."`` or ``","``, where its numbers do not show it.
         encoding: A CSV file's encoding.
@@ -150,6 +150,20 @@ def _read_folder(folder: Path, options: Options) -> list[Episode]:
     return aligned([e for path in logs for e in _read(path, options, path.relative_to(folder).as_posix())])
 
 
+def looks_like_episodes(path: Path) -> bool:
+    """Whether a file begins like a recording, without reading it all."""
+    from ._csv import has_header
+
+    if _is_binary_log(path):
+        return True
+    return path.suffix.lower() in (".csv", ".tsv", ".txt") and has_header(path, Options())
+
+
+def _is_binary_log(path: Path) -> bool:
+    with open(path, "rb") as file:
+        return file.read(8).startswith((ZIP, _HDF5, _PARQUET, *_ARROW))
+
+
 def _is_log(path: Path, options: Options) -> bool:
     """A file named like a log must load, even if damaged; notes, models and videos are passed over."""
     from ._csv import has_header
@@ -159,5 +173,4 @@ def _is_log(path: Path, options: Options) -> bool:
         return True
     if suffix in _NOT_LOGS or path.name.upper().startswith(("README", "LICEN")):
         return False
-    with open(path, "rb") as file:
-        return file.read(8).startswith((ZIP, _HDF5, _PARQUET, *_ARROW)) or has_header(path, options)
+    return _is_binary_log(path) or has_header(path, options)

@@ -14,12 +14,12 @@ _FLAGS = ("terminated", "truncated", "done", "lasts", "firsts", "failed")
 _PER_EPISODE = ("ends", "lengths")
 
 
-def split(fields: dict[str, Any], options: Options, **names: Any) -> list[Episode]:
+def split(fields: dict[str, Any], options: Options, clock: str | None = None, **names: Any) -> list[Episode]:
     """Episodes from arrays with one row per step, keyed by role. ``names`` go to each episode."""
     fields = _checked(fields)
     rows = len(fields["actions"])
     outcomes = fields.pop("outcomes", None)
-    order, stops, labels = arrange(fields, options)
+    order, stops, labels = arrange(fields, options, clock)
     observed = {len(array) for _, array in leaves(fields["observations"], "")}
     extra = observed == {rows + len(stops)} and isinstance(order, slice) and "next_observations" not in fields
     if observed != {rows} and not extra:
@@ -37,6 +37,9 @@ def split(fields: dict[str, Any], options: Options, **names: Any) -> list[Episod
     if padded and fields["actions"].shape[1:] == (1,) and _whole(np.delete(fields["actions"], stops - 1)):
         for role in fields.keys() & {"actions", "proposed_actions"}:  # only the blanks made them floats
             fields[role] = np.nan_to_num(fields[role][:, 0]).astype(np.int64)
+    # One pass over everything spares a search of each episode.
+    recorded = (fields["observations"], fields["actions"], () if finals is None else finals)
+    suspect = not (options.allow_nan or all(np.isfinite(array).all() for _, array in leaves(recorded, "")))
     episodes = []
     for index, (start, stop) in enumerate(zip([0, *stops[:-1].tolist()], stops.tolist(), strict=True)):
         seen = slice(start + index, stop + index + 1) if extra else slice(start, stop)
@@ -54,7 +57,7 @@ def split(fields: dict[str, Any], options: Options, **names: Any) -> list[Episod
             known["infos"] = ColumnInfos(map_leaves(itemgetter(acted), fields["infos"]), acted.stop - start)
         with naming(repr(labels[index])):
             episodes.append(Episode(observations, fields["actions"][acted], **known, **names))
-            if not options.allow_nan and (problem := non_finite(episodes[-1])):
+            if suspect and (problem := non_finite(episodes[-1])):
                 raise ValueError(f"{problem}. {KEEP_NAN}")
     return episodes
 

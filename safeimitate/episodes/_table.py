@@ -1,39 +1,21 @@
 """Logs with one row per step, whatever file they come in."""
 
 import math
+import re
 import warnings
 from collections import Counter
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from .._archive import InputError
 from ._episode import Episode
-from ._options import Options, assign_roles, listed
+from ._log import BlankError, Log, TextError
+from ._options import Options, Roles, assign_roles, describes_a_family, listed, plain
 from ._split import split
+from ._times import find_clock, read_times
 
 _ROWS_IN_CACHE = 2048  # filling a long array column by column would pass over all of it each time
-
-
-class TextError(InputError):
-    """A column holds no numbers at all, as opposed to numbers with a mistake among them."""
-
-
-class BlankError(TextError):
-    """A column is blank in every row."""
-
-
-class Log(Protocol):
-    """Named columns, converted on demand."""
-
-    names: list[str]
-
-    def numbers(self, name: str) -> np.ndarray:
-        """A column's numbers, with one row per step."""
-
-    def labels(self, name: str) -> np.ndarray:
-        """A column of episode numbers or names."""
 
 
 def from_log(log: Log, options: Options, part_names: dict[str, list[str]] | None = None) -> list[Episode]:
@@ -47,17 +29,31 @@ def from_log(log: Log, options: Options, part_names: dict[str, list[str]] | None
         if role == "episode":
             if options.episode_column is not False:
                 fields[role] = _labels([log.labels(key) for key in roles.episode_keys])
-        elif role == "time":
-            with suppress(ValueError):  # times only serve to check the order of rows
-                fields[role] = log.numbers(name)
+        elif role == "step":
+            with suppress(BlankError):
+                fields[role] = read_times(log, name)
         elif role not in ("ends", "lengths"):
             with suppress(BlankError):
                 fields[role] = log.numbers(name)
-    families = {role: {name: log.numbers(name) for name in names} for role, names in roles.families.items()}
-    if options.observation_columns or len(families["next_observations"]) != len(families["observations"]):
+    guessing = not options.observation_columns
+    usual = roles.families["observations"] if guessing else []
+    candidates = roles.possible_sensors if guessing else roles.families["observations"]
+    families = {
+        role: {name: log.numbers(name) for name in (usual if role == "observations" else names)}
+        for role, names in roles.families.items()
+    }
+    if not guessing or len(families["next_observations"]) != len(usual):
         families["next_observations"] = {}
-    if not families["observations"]:
-        families["observations"] = _remaining_sensors(log, roles.possible_sensors)
+    if _unmistakable(families["observations"]):
+        candidates = []
+    clock, sensors = find_clock(log, roles.times, candidates, guessing and not usual, fields)
+    clock_name = roles.single.get("step")
+    if clock:
+        clock_name, fields["time"] = clock
+    if usual:
+        _check_nothing_displaced(log, families["observations"], sensors)
+    else:
+        families["observations"] = _sensors(log, sensors, roles)
     fields["infos"] = {}
     for name in roles.rest:
         if name and name not in families["observations"]:
@@ -69,6 +65,7 @@ def from_log(log: Log, options: Options, part_names: dict[str, list[str]] | None
     return split(
         fields,
         options,
+        clock_name,
         sensor_names=_names(families["observations"], part_names or {}),
         action_names=_names(families["actions"], part_names or {}),
     )
@@ -81,11 +78,41 @@ def _labels(keys: list[np.ndarray]) -> np.ndarray:
     return labels
 
 
-def _remaining_sensors(log: Log, names: list[str]) -> dict[str, np.ndarray]:
+def _unmistakable(columns: dict[str, np.ndarray]) -> bool:
+    """Whether these are like ``obs_0`` or a vector ``obs``; ``State`` or ``obs_range`` may be a sensor."""
+    return bool(columns) and all(
+        re.match(r"obs.*\d$" if array.ndim == 1 else "obs", plain(name)) for name, array in columns.items()
+    )
+
+
+def _check_nothing_displaced(log: Log, taken: dict[str, np.ndarray], others: list[str]) -> None:
+    displaced = []
+    for name in others:
+        with suppress(ValueError):
+            if not describes_a_family(name) and log.numbers(name).size:
+                displaced.append(name)
+    if not displaced:
+        return
+    remedy = "Name the sensors with observation_columns; '*' takes them all."
+    if len(taken) == 1 and next(iter(taken.values())).ndim == 1:
+        raise ValueError(
+            f"{listed(list(taken))} could be the whole observation, or one sensor beside "
+            f"{listed(displaced)}. {remedy}"
+        )
+    warnings.warn(
+        f"The observations are {listed(list(taken))}, which leaves out {listed(displaced)}. {remedy}",
+        stacklevel=2,
+    )
+
+
+def _sensors(log: Log, names: list[str], roles: Roles) -> dict[str, np.ndarray]:
     sensors = {}
     for name in names:
-        with suppress(TextError):
+        try:
             sensors[name] = log.numbers(name)
+        except TextError:
+            if name in roles.named:
+                raise
     if not sensors:
         raise ValueError(
             f"No observations found among {listed(log.names)}. Name them with observation_columns."

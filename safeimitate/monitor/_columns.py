@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from safeimitate.episodes import Episode, naming
+from safeimitate.episodes._options import comparable
 from safeimitate.episodes._tree import leaves, map_leaves
 from safeimitate.spaces import layout
 
@@ -38,7 +39,8 @@ def names_in(space: spaces.Space, columns: Columns) -> list[str]:
 
 def _order(part: str, given: list[str], wanted: Sequence[str]) -> list[int] | None:
     """Where each wanted column is; None if the columns are to be taken as they come."""
-    if given == list(wanted) or set(given).isdisjoint(wanted):
+    given, wanted = comparable(given, wanted)
+    if given == wanted or set(given).isdisjoint(wanted):
         return None
     if set(given) != set(wanted):
         missing, extra = sorted(set(wanted) - set(given)), sorted(set(given) - set(wanted))

@@ -183,3 +183,27 @@ def test_safety_actions_by_name(action, files, run):
         f"certify m.si --env mine:make --fault stall --mix stall=1 -n 2 --seed 0 --on-alarm {action} --json"
     )
     assert strict(run(line))["chosen"]["handed_over"] > 0
+
+
+def test_an_output_replaces_another_kind_of_file_only_by_force(files, run):
+    Path("keep.si").write_bytes(Path("m.si").read_bytes())
+    Path("log.csv").write_text("episode,x,action\n0,1,2\n", encoding="utf-8")
+    for line in (
+        "report m.si logs -o keep.si",
+        "report m.si logs -o both.npz",
+        "fit logs -o both.npz",
+        "calibrate m.si logs -o log.csv",
+        "from-logs logs -o x.si --report keep.si",
+        "evaluate m.si --env Pendulum-v1 -o log.csv",
+        "certify m.si --env Pendulum-v1 --on-alarm halt -o keep.si",
+        "demo --averted keep.si",
+    ):
+        target = Path(line.split()[-1])
+        before = target.read_bytes()
+        assert "--force" in run(line, 2).stderr and target.read_bytes() == before, line
+    assert "at least 3" in run("fit logs -o keep.si", 2).stderr  # a monitor may replace a monitor
+    assert "overwrite the input" in run("report m.si logs -o m.si --force", 2).stderr
+    run("report m.si logs -o keep.si --force")
+    assert b"<html" in Path("keep.si").read_bytes()
+    for _ in range(2):  # a table is not taken for a log
+        run("evaluate m.si --env mine:make --fault bias -n 1 --seed 0 -o table.csv")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import safeimitate as si
+from safeimitate.monitor._columns import align
 from tests.fixtures import toy
 
 PROBE = toy.biased(toy.episodes(1, 9)[0])
@@ -77,3 +78,14 @@ def test_names_follow_the_parts_of_a_dict_whose_space_sorts_its_keys():
         monitor.calibrate(map(split, toy.episodes(19, 1)))
     broken = toy.changed(toy.episodes(1, 9)[0], "observations", (0, 1), np.nan)
     assert [monitor.score(split(broken, order)).sensor_name for order in ((0, 1), (1, 0))] == ["y", "y"]
+
+
+def test_case_and_surrounding_space_count_only_where_they_tell_names_apart():
+    episode = named(PROBE, "zxy", "vu").replace(sensor_names=["Z", " x", "Y "], action_names=["V", "U"])
+    aligned = align(episode, {"observations": list("xyz"), "actions": list("uv")})
+    assert np.array_equal(aligned.observations, PROBE.observations)
+    assert np.array_equal(aligned.actions, PROBE.actions)
+    twins = align(episode.replace(sensor_names=list("ztT")), {"observations": list("tTz")})
+    assert np.array_equal(twins.observations, PROBE.observations)
+    with pytest.raises(ValueError, match="ambiguous"):
+        align(episode.replace(sensor_names=list("ZtT")), {"observations": list("tTz")})
