@@ -1,7 +1,8 @@
 """Per-episode conformal calibration.
 
 Some episodes *shape* the statistic: the dynamics train on them, and the channels are scaled on them. The
-others are *ranked*: their peaks set the threshold. No episode does both.
+others are *ranked*: their peaks set the threshold. No episode does both; `_lifting` handles the case in
+which none can be spared.
 """
 
 import bisect
@@ -19,11 +20,13 @@ from safeimitate.monitor._columns import align_all
 from safeimitate.monitor._fitting import Fitted, encode_all, gate_judge, is_sound
 from safeimitate.monitor._guarantee import Guarantee
 from safeimitate.monitor._judge import Judge, excerpt
+from safeimitate.monitor._lifting import lifted, without_repeats
 from safeimitate.monitor._model import Alarm
 from safeimitate.monitor._provenance import check_fresh, fingerprint
 from safeimitate.monitor._readings import BUILT_IN
 from safeimitate.monitor._signals import STATE, TRANSITION
 
+_FEWEST_RANKED = 19
 _FEWEST_TO_SCALE = 8
 _FEWEST_TO_ADAPT = 24
 _MOST_SHAPING = 400
@@ -41,7 +44,10 @@ class Calibrated(NamedTuple):
 def ranked_count(n: int, alpha: float, confidence: float | None) -> int:
     """How many of ``n`` episodes to rank: about half, and so many that the level is nearest to ``alpha``."""
     needed = required_size(alpha, confidence)
-    target = max(min(n, 2 * needed + 1), min(n, (n + needed) // 2), n - _MOST_SHAPING)
+    # A second exceedance steadies the threshold, but matters less than dynamics that know the policy.
+    target = min(n, max(needed, _FEWEST_RANKED))
+    if n > max(target, 2 * needed) + _FEWEST_TO_ADAPT:
+        target = max(target, 2 * needed + 1, (n + needed) // 2, n - _MOST_SHAPING)
     exceedances = allowed_exceedances(target, alpha, confidence)
     count = bisect.bisect_left(
         range(target), exceedances, key=lambda m: allowed_exceedances(m, alpha, confidence)
@@ -64,7 +70,7 @@ def _shaped(judge: Judge, episodes: list[Episode], rng: np.random.Generator) -> 
                 if hasattr(signal, "adapt"):
                     signal.adapt([episodes[i] for i in learned])
             judge, episodes = dataclasses.replace(judge, supplied=supplied), [episodes[i] for i in checked]
-    return judge.scaled_on(episodes) if episodes else judge
+    return judge.scaled_on(episodes)
 
 
 def usable(episodes: list[Episode]) -> list[Episode]:
@@ -152,12 +158,17 @@ def calibrate(
     order.sort(key=lambda unit: episodes[units[unit][0]].seed not in familiar)
     shaping, ranked = np.split(order, [len(units) - ranked_count(len(units), alpha, confidence)])
 
-    pieces = [units[unit] for unit in shaping]
-    judge = _shaped(
-        judge, [excerpt(episodes[i], a, b) if stretch else episodes[i] for i, a, b in pieces], rng
-    )
-    chosen = [units[unit] for unit in np.sort(ranked)]
-    evidence = {index: judge.replay(episodes[index])["evidence"] for index in {i for i, _, _ in chosen}}
+    def cut(some: list[tuple[int, int, int]]) -> list[Episode]:
+        return [excerpt(episodes[i], first, end) if stretch else episodes[i] for i, first, end in some]
+
+    pieces, chosen = [units[unit] for unit in shaping], [units[unit] for unit in np.sort(ranked)]
+    if pieces:
+        ranker = judge = _shaped(judge, cut(pieces), rng)
+    elif confidence is None:
+        ranker, judge = lifted(judge, cut(chosen))
+    else:
+        ranker = judge = without_repeats(judge)
+    evidence = {index: ranker.replay(episodes[index])["evidence"] for index in {i for i, _, _ in chosen}}
     signal_peaks = np.array([evidence[index][first:end].max(axis=0) for index, first, end in chosen])
     peaks = signal_peaks.max(axis=1)
     level = alarm_level(len(peaks), alpha, confidence)

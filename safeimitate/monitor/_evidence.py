@@ -28,6 +28,9 @@ class Channels(NamedTuple):
     usual: np.ndarray
     width: np.ndarray
 
+    def where(self, kept: np.ndarray) -> "Channels":
+        return self._make(field[kept] for field in self)
+
 
 class Priors(NamedTuple):
     """Per channel: the least width that it is given, and its family: the same watch on the other sensors."""
@@ -52,7 +55,8 @@ def accumulate(channels: Channels, readings: np.ndarray, levels: np.ndarray, hei
 
 
 @kernel
-def _peaks(channels: Channels, readings: np.ndarray) -> np.ndarray:
+def channel_peaks(channels: Channels, readings: np.ndarray) -> np.ndarray:
+    """Each channel's greatest height over an episode's (steps, readings)."""
     levels, heights = np.zeros((2, len(channels.rate))), np.zeros(len(channels.rate))
     peaks = np.full(len(heights), -np.inf)
     for t in range(len(readings)):
@@ -79,7 +83,7 @@ def scaled(channels: Channels, priors: Priors, episodes: Sequence[np.ndarray]) -
     """``channels`` measured against nominal episodes, each given as its (steps, readings) array."""
     mean = np.median([readings.mean(axis=0) for readings in episodes], axis=0)[channels.reading]
     raw = channels._replace(mean=mean, usual=np.zeros(len(mean)), width=np.ones(len(mean)))
-    peaks = np.array([_peaks(raw, readings) for readings in episodes])
+    peaks = np.array([channel_peaks(raw, readings) for readings in episodes])
     usual, width = _measure(peaks, priors.least_width)
     if len(peaks) >= _FOLDS:
         # A family with many sensors, or heavy tails, reaches higher on unseen episodes. Measuring it again,

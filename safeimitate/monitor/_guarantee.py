@@ -116,7 +116,8 @@ class Guarantee:
             else "Stretches are assumed exchangeable: a steady task with a short memory.",
             f"Calibrated on {self.episodes} episodes of {length} steps, from {shown or 'an unknown source'}; "
             f"{ranked} were ranked.",
-            f"{self.failed} failed and were left out; {self.unknown} have no known outcome.",
+            f"{self.failed} failed and were left out; {self.unknown} have no known outcome"
+            + (", and count as nominal: if some failed, mark them with failed=." if self.unknown else "."),
             f"They drift in the order given (p = {self.drift_p_value:.1g}; in {', '.join(self.drifting)}), "
             "so later episodes may alarm more often than promised."
             if self.drift

@@ -11,7 +11,7 @@ import numpy as np
 from safeimitate._pinned import pin
 from safeimitate.cloning import Steps
 from safeimitate.episodes import Episode
-from safeimitate.monitor._evidence import Channels, scaled
+from safeimitate.monitor._evidence import scaled
 from safeimitate.monitor._kernel import judge
 from safeimitate.monitor._model import HISTORY, NO_ALARM, Model, Rows, new_memory, new_rows, new_scratch
 from safeimitate.monitor._protocol import Signal, signal_values
@@ -78,7 +78,7 @@ class Judge:
         """With every other signal off."""
         model = self.model
         sources = np.where(np.isin(np.arange(len(self.names)), signals), model.sources, OFF)
-        channels = Channels(*(field[np.isin(model.channels.signal, signals)] for field in model.channels))
+        channels = model.channels.where(np.isin(model.channels.signal, signals))
         supplied = {index: signal for index, signal in self.supplied.items() if index in signals}
         return dataclasses.replace(self.replace(sources=sources, channels=channels), supplied=supplied)
 

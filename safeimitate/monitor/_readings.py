@@ -20,7 +20,7 @@ ERROR, CLIPPED, UNSCALED, ALONG, SIZE, SMOOTH, REPEAT = range(_PER_SENSOR := 7)
 
 
 class Watch(NamedTuple):
-    """How a reading is watched: over how many steps, with what least width, and whether in both directions."""
+    """How a reading is watched: over how many steps, with what least width, and in which directions."""
 
     reading: int
     span: int

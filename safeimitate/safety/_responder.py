@@ -51,20 +51,26 @@ class Responder:
         desk, slot, space = self._desk, self._slot, self._actions.space
         if not self._steps:
             self._last_good = desk.last_executed(slot)
-        answer = self._action(
-            Situation(
-                observation,
-                proposed,
-                verdict,
-                info,
-                self._steps,
-                self._last_good,
-                self._monitor,
-                space,
-                slot,
-                desk,
-            )
+        situation = Situation(
+            observation,
+            proposed,
+            verdict,
+            info,
+            self._steps,
+            self._last_good,
+            self._monitor,
+            space,
+            slot,
+            desk,
         )
+        try:
+            answer = self._action(situation)
+        except Exception as error:
+            error.add_note(
+                "The safety action raised this, so no action was run. It is given a Situation; to hand over "
+                "to a function of the observation, pass si.Fallback(function)."
+            )
+            raise
         self._steps += 1
         if answer is HAND_BACK:
             self._steps = 0

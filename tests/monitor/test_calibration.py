@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import safeimitate as si
+from safeimitate_envs import TASKS
 from tests.fixtures import toy
 
 pytestmark = pytest.mark.filterwarnings("ignore::safeimitate.UnfitCloneWarning")
@@ -149,3 +150,21 @@ def test_cross_fitting_refuses_what_it_cannot_do(crossed, tmp_path):
     with pytest.raises(ValueError, match="for each fold"):  # or the file could never be loaded
         own.save(tmp_path / "monitor")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("count", "confidence", "within"), [(19, None, 25), (30, None, 25), (59, 0.95, 150)])
+def test_few_episodes_of_a_steadier_policy_do_not_blind_the_monitor(shaky_monitor, count, confidence, within):
+    # The clone brings the pendulum to an exact standstill, which its shaky expert never does.
+    monitor, env = copy.copy(shaky_monitor), TASKS["Pendulum"].make()
+    monitor.calibrate(si.rollout(env, monitor.policy, count, seed=1), confidence=confidence)
+    random = si.rollout(env, lambda obs: env.action_space.sample(), 10, seed=2)
+    assert all(monitor.score(episode).alarm[:within].any() for episode in random)
+
+
+@pytest.fixture(scope="module")
+def shaky_monitor():
+    task, rng = TASKS["Pendulum"], np.random.default_rng(0)
+    demos = si.rollout(
+        task.make(), lambda obs: (task.expert(obs) + rng.normal(0, 0.3, 1)).clip(-2, 2), 30, seed=0
+    )
+    return si.SafetyMonitor(task.make().observation_space, task.make().action_space, seed=0).fit(demos)
