@@ -97,10 +97,10 @@ def decide(units: Units, beliefs: Beliefs, actions: np.ndarray, row: int) -> Non
 
 
 def _blur(inputs: np.ndarray, targets: np.ndarray, lengths: Sequence[int]) -> np.ndarray:
-    """Training noise for each sensor that echoes the last action, such as a commanded speed, and 0 for the rest.
+    """Training noise for each sensor that echoes the last action, such as a commanded speed; else 0.
 
-    A clone that copies an echo is right on the expert's episodes and cannot steer its own. Noise as large as a
-    few steps' change makes it weigh the other sensors.
+    A clone that copies an echo is right on the expert's episodes and cannot steer its own. Noise as large
+    as a few steps' change makes it weigh the other sensors.
     """
     rows = np.setdiff1d(np.arange(len(inputs))[:50_000], np.cumsum([0, *lengths]))
     if len(rows) < 100:
@@ -132,6 +132,6 @@ def train_clone(units: Units, halves: Sequence[Sequence[Steps]], rng: np.random.
     own, other = [first] * MEMBERS + [second] * MEMBERS, [second] * MEMBERS + [first] * MEMBERS
     problem = Problem(inputs, targets.astype(np.float32), units.policy_outputs, own, other, *losses, 0.01)
     if (blur := _blur(inputs, targets, lengths)).any():
-        # Denied the echo, a clone leans on whichever sensors tell its few episodes apart, so try a sparse one.
+        # Denied the echo, a clone leans on whichever sensors tell its episodes apart, so try a sparse one.
         problem = dataclasses.replace(problem, blur=blur, penalties=(0.0, 0.003))
     return train(problem, _STAGES, rng)

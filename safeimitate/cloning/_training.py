@@ -21,7 +21,7 @@ _WORTHWHILE = 0.03  # the least gain in held-out loss that earns another stage
 
 @dataclass(frozen=True)
 class Problem:
-    """What to learn. ``train[m]`` and ``check[m]`` are the rows that member m learns from and is judged on."""
+    """What to learn. ``train[m]`` and ``check[m]`` are the rows that member m learns and is judged on."""
 
     inputs: np.ndarray
     targets: np.ndarray
@@ -77,7 +77,7 @@ def _draw(problem: Problem, rows: Sequence[np.ndarray], n: int, rng: np.random.G
 
 
 def _sprawl(layers: Layers) -> torch.Tensor:
-    """A smooth count of the inputs that a member uses. Weight decay stops later layers from making up for it."""
+    """A smooth count of the inputs in use, with weight decay so that later layers cannot make up for it."""
     squares = [layer[:, :-1].square().sum(2) for layer in layers]
     return ((squares[0] + 0.01).log().sum(1) + torch.cat(squares, dim=1).sum(1) / 30).mean()
 
