@@ -1,4 +1,4 @@
-"""What the fault and safety benchmarks share: a task at a noise level, with its clone and calibrated monitor."""
+"""What the fault and safety benchmarks share: a task at a noise level, with its calibrated monitor."""
 
 import argparse
 import warnings

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from safeimitate_envs import TASKS, failed
 
 import safeimitate as si
 from experiments._common import parser, run_jobs
+from safeimitate_envs import TASKS, failed
 
 TUNED_ON, UNTUNED = ("Pendulum", "Courier"), ("Reacher",)
 METHODS = ("plain", "variance-gated", "alarm-gated")

@@ -11,10 +11,10 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 from PIL import Image
-from safeimitate_envs import TASKS, NovelObject, failed
 
 import safeimitate as si
 from experiments._common import parser, run_jobs
+from safeimitate_envs import TASKS, NovelObject, failed
 
 VIEWS = ("Courier, state", "Courier, pixels", "Courier, noisy pixels", "Pendulum, state", "Pendulum, pixels")
 

@@ -172,7 +172,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     rows.to_parquet(args.out / "episodes.parquet")
     plot(rows, args.out / "safety_actions.png")
     outcomes = paired(rows[rows["fault"] != "nominal"], "failed")[[NOTHING, ORACLE, SOUND, FAULTY, RECOVER]]
-    title = f"Failures in {len(outcomes):,} faulty episodes; Recover halted {rows['halted'][rows['action'] == RECOVER].sum()}"
+    halts = rows["halted"][rows["action"] == RECOVER].sum()
+    title = f"Failures in {len(outcomes):,} faulty episodes; Recover halted {halts}"
     _cells.publish(
         {title: failures(outcomes), "Harm": harm(outcomes), "Nominal return": nominal_cost(rows)}, args
     )

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +36,7 @@ def plant_monitor(sensors: int, demos: int) -> tuple[si.SafetyMonitor, list[si.E
     return monitor, [episode for episode in episodes if not monitor.score(episode).alarm.any()]
 
 
-def playing(env: Any, actions: Sequence) -> Callable[[], None]:
+def playing(env: Any, actions: Iterable) -> Callable[[], None]:
     def play() -> None:
         env.reset()
         for action in actions:

@@ -1,4 +1,4 @@
-"""Which detector makes the best state signal? Each is the monitor's only signal, on tasks that allow tuning."""
+"""Which detector makes the best state signal? Each is the monitor's only signal, on the tuning tasks."""
 
 import time
 import warnings

@@ -17,9 +17,9 @@ import gymnasium as gym
 import joblib
 import numpy as np
 import pandas as pd
-from safeimitate_envs import FAULT_GROUPS, SEVERITIES, TASKS
 
 from experiments._common import parser, run_jobs
+from safeimitate_envs import FAULT_GROUPS, SEVERITIES, TASKS
 
 # A larger bonus for staying up than Hopper's own trades a little speed for a gait that does not fall.
 ENV_OPTIONS: dict[str, dict[str, Any]] = {"Hopper": {"healthy_reward": 2.0}, "HalfCheetah": {}}

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from safeimitate_envs import TASKS, failed
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -17,6 +16,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 import safeimitate as si
 from experiments._common import parser, run_jobs
 from safeimitate.sb3 import SafetyCallback, VecSafetyWrapper
+from safeimitate_envs import TASKS, failed
 
 #: Each recipe's signals and penalty. Without signals, there is no wrapper.
 RECIPES: dict[str, tuple[tuple[str, ...], float]] = {

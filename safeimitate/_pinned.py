@@ -4,7 +4,7 @@ numba unpacks every array of every call and counts references to it, at about 0.
 unpacked once, and Python keeps them alive.
 """
 
-from typing import Any
+from typing import Any, cast
 
 from numba.core import cgutils, types
 from numba.experimental import structref
@@ -30,7 +30,7 @@ structref.define_proxy(Pinned, _PinnedType, ["value"])
 
 def _strip(context: Any, builder: Any, kind: Any, value: Any) -> Any:
     if isinstance(kind, types.BaseTuple):
-        parts = zip(kind, cgutils.unpack_tuple(builder, value), strict=True)
+        parts = zip(cast(Any, kind), cgutils.unpack_tuple(builder, value), strict=True)
         return context.make_tuple(builder, kind, [_strip(context, builder, *part) for part in parts])
     if isinstance(kind, types.Array):
         array = context.make_array(kind)(context, builder, value)

@@ -18,13 +18,10 @@ from safeimitate.assurance._certificate import Candidate, Certificate, simultane
 from safeimitate.assurance._conditions import NOMINAL, Conditions, Wrap
 from safeimitate.assurance._fresh import drawn, fresh_streams, generator
 from safeimitate.assurance._outcome import check_whole, has_failed, reported, taken_over
-from safeimitate.conformal import binomial_upper_bound, required_size
-from safeimitate.conformal._checks import check_level
-from safeimitate.episodes import Episode
-from safeimitate.episodes._tree import leaves
+from safeimitate.conformal import binomial_upper_bound, check_level, required_size
+from safeimitate.episodes import Episode, leaves
 from safeimitate.monitor import SafetyMonitor
-from safeimitate.safety import SafetyAction
-from safeimitate.safety._responder import fork
+from safeimitate.safety import SafetyAction, fork
 from safeimitate.wrappers import SafetyWrapper
 
 _BATCH = 500  # episodes held in memory at once

@@ -10,8 +10,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from safeimitate.episodes import Episode, rollout
-from safeimitate.episodes._rollout import _same
+from safeimitate.episodes import Episode, rollout, same_steps
 
 NOMINAL, OVERALL = "nominal", "overall"
 
@@ -86,7 +85,7 @@ class Conditions:
         """Whether the same actions still give the same episode. The policy itself need not repeat them."""
         actions = iter(probe.actions)
         (again,) = rollout(self.env, lambda _: next(actions), 1, seed=0, progress=False, max_steps=len(probe))
-        return _same(probe, again)
+        return same_steps(probe, again)
 
     def run(
         self, name: str, policy: Any, episodes: int, guard: Wrap | None = None, **options: Any

@@ -17,7 +17,6 @@ from safeimitate.assurance._outcome import check_whole, has_failed, taken_over
 from safeimitate.conformal import alarm_level
 from safeimitate.episodes import Episode, as_episodes
 from safeimitate.monitor import SafetyMonitor, UnfitCloneWarning
-from safeimitate.monitor._judge import excerpt
 from safeimitate.safety import KEEP, Fallback, Situation
 from safeimitate.wrappers import SafetyWrapper
 
@@ -185,4 +184,4 @@ def _stretches(episode: Episode, driven: Any) -> Iterator[Episode]:
     """
     edges = np.flatnonzero(np.diff(driven, prepend=False, append=False))
     for first, end in edges.reshape(-1, 2).tolist():
-        yield excerpt(episode, first, end).replace(seed=episode.seed, source="the expert, in DAgger")
+        yield episode.excerpt(first, end).replace(seed=episode.seed, source="the expert, in DAgger")

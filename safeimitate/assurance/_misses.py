@@ -8,12 +8,9 @@ import numpy as np
 
 from safeimitate.assurance._fresh import learned_from
 from safeimitate.assurance._outcome import check_whole, failure_step, has_failed
-from safeimitate.conformal import allowed_exceedances, binomial_interval, required_size
-from safeimitate.conformal._checks import check_level
+from safeimitate.conformal import allowed_exceedances, binomial_interval, check_level, required_size
 from safeimitate.episodes import Episode, as_episodes
-from safeimitate.monitor import SafetyMonitor
-from safeimitate.monitor._fitting import encode_all
-from safeimitate.monitor._provenance import check_fresh, fingerprint
+from safeimitate.monitor import SafetyMonitor, check_fresh, fingerprints
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -103,8 +100,7 @@ def _failures(monitor: SafetyMonitor, given: list[Episode]) -> list[Episode]:
                 f"A safety action intervened in episode {index}, and the failures that it prevented are "
                 "missing. Record the episodes without a safety action (on_alarm=None)."
             )
-    steps = encode_all(given, monitor.judge.sensors, monitor.judge.actions)
-    prints = [fingerprint(episode, own) for episode, own in zip(given, steps, strict=True)]
+    prints = fingerprints(monitor.judge, given)
     kept = [index for index, episode in enumerate(given) if has_failed(episode) is not False]
     check_fresh([prints[index] for index in kept], learned_from(monitor))
     return [given[index] for index in kept]

@@ -7,7 +7,7 @@ import numpy as np
 
 from safeimitate.assurance._intervals import mean_interval, median_interval
 from safeimitate.assurance._rows import COLUMNS
-from safeimitate.conformal._checks import check_level
+from safeimitate.conformal import check_level
 
 if TYPE_CHECKING:
     import pandas as pd

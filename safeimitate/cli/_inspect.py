@@ -105,7 +105,7 @@ def _on_monitor(path: Path) -> Answer:
 
 def _on_episodes(path: Path, reading: dict[str, Any]) -> Answer:
     from safeimitate.cli import _inputs as inputs
-    from safeimitate.episodes._episode import non_finite
+    from safeimitate.episodes import non_finite
     from safeimitate.spaces import infer_action_space, infer_observation_space
 
     episodes = inputs.read([path], reading, allow_nan=True)

@@ -25,7 +25,7 @@ def saved_kind(path: Path) -> str | None:
 def check_output(path: Path, inputs: Iterable[Path] = (), kind: str | None = None) -> None:
     """Refuse a ``path`` that is an input or, without ``--force``, holds data of another ``kind``."""
     from safeimitate import report
-    from safeimitate.episodes._load import looks_like_episodes
+    from safeimitate.episodes import looks_like_episodes
 
     report.check_output(path, inputs)
     if not path.is_file() or click.get_current_context().meta.get(FORCED):

@@ -26,7 +26,7 @@ class Dynamics(NamedTuple):
 
 
 class Forecast(NamedTuple):
-    """Per column: the expected change and its spread in standard units, and the log-odds of no change at all."""
+    """Per column: the expected change and its spread, in standard units, and the log-odds of a repeat."""
 
     change: np.ndarray
     spread: np.ndarray
@@ -88,7 +88,7 @@ def forecast(
     before: int,
     out: Forecast,
 ) -> None:
-    """Predict what follows row ``last`` of ``states`` and ``controls``. With no history, ``before == last``."""
+    """Predict what follows row ``last`` of ``states`` and ``controls``. With no past, ``before == last``."""
     _show_step(units, dynamics.pace, states, controls, last, before, out.work.inputs, 0)
     forward(dynamics.networks, out.work)
     outputs, d = out.work.outputs, len(dynamics.pace)

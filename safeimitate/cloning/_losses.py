@@ -59,13 +59,13 @@ def control_losses(low: np.ndarray, high: np.ndarray) -> tuple[Loss, Loss]:
 
 
 def change_loss(outputs: torch.Tensor, changes: torch.Tensor) -> torch.Tensor:
-    """Negative log-likelihood of each sensor's change: exactly zero, or else Student-t with 4 degrees of freedom.
+    """Negative log-likelihood of each sensor's change: exactly zero, or else Student-t (ν = 4).
 
     The heavy tail keeps contacts from blurring the smooth stretches between them.
     """
     means, log_spreads, repeat_logits = outputs.chunk(3, dim=2)
     repeated = (changes == 0).float()
-    floor, ceiling = LOG_SPREAD
+    floor = LOG_SPREAD[0]
     log_spreads = floor + functional.relu(log_spreads - floor)
     z = (changes - means) * (-log_spreads).exp()
     moved = log_spreads + 2.5 * torch.log(1 + z.square() / 4)

@@ -11,7 +11,7 @@ _ONE = np.float32(1)
 
 
 class Networks(NamedTuple):
-    """Networks of two hidden SiLU layers. Each array is (members, inputs + 1, outputs): the bias comes last."""
+    """Two hidden SiLU layers. Each array is (members, inputs + 1, outputs): the bias comes last."""
 
     first: np.ndarray
     second: np.ndarray

@@ -40,7 +40,7 @@ class _Desk:
 
 
 class ClonedPolicy:
-    """The joint decision of the two ensembles: deterministic, stateless, and safe to share between threads."""
+    """The joint decision of the two ensembles: deterministic, stateless, and safe across threads."""
 
     def __init__(self, sensors: Sensors, actions: Actions, units: Units, networks: Networks) -> None:
         self.sensors, self.actions, self.units, self.networks = sensors, actions, units, networks

@@ -1,4 +1,4 @@
-"""The learned models on batches of imagined states, for safety actions that look ahead or test explanations."""
+"""The learned models on batches of imagined states, for safety actions that look ahead or diagnose."""
 
 import numpy as np
 

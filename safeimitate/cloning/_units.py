@@ -15,7 +15,7 @@ _STATIC, _IDLE = 0.2, 0.6  # spread within an episode, as a share of the spread 
 
 
 class Steps(NamedTuple):
-    """An episode as numbers: (T or T+1, columns) observations, and (T, dimensions) executed and proposed actions."""
+    """An episode as numbers: (T or T+1, columns) observations, and (T, dimensions) actions."""
 
     observations: np.ndarray
     actions: np.ndarray

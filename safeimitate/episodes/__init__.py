@@ -1,10 +1,14 @@
 """Episodes: recording them, and reading them from other tools' files and objects."""
 
 from ._convert import as_episodes, save_episodes
-from ._episode import Episode, check_finite, naming
-from ._load import load_episodes
+from ._episode import Episode, check_finite, naming, non_finite
+from ._load import load_episodes, looks_like_episodes
+from ._options import comparable
 from ._policy import Policy, as_policy
-from ._rollout import rollout
+from ._record import snapshot
+from ._rollout import rollout, same_steps
+from ._seeds import reset_seeds
+from ._tree import leaves, map_leaves
 
 __all__ = [
     "Episode",
@@ -12,8 +16,16 @@ __all__ = [
     "as_episodes",
     "as_policy",
     "check_finite",
+    "comparable",
+    "leaves",
     "load_episodes",
+    "looks_like_episodes",
+    "map_leaves",
     "naming",
+    "non_finite",
+    "reset_seeds",
     "rollout",
+    "same_steps",
     "save_episodes",
+    "snapshot",
 ]

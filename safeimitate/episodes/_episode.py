@@ -123,6 +123,12 @@ class Episode:
         proposed = self.proposed_actions
         return self.halted or not (proposed is None or np.array_equal(proposed, self.actions, equal_nan=True))
 
+    def excerpt(self, first: int, end: int) -> "Episode":
+        """The observations and executed actions of steps ``first`` to ``end``, as an episode of their own."""
+        return Episode(
+            map_leaves(lambda array: array[first : end + 1], self.observations), self.actions[first:end]
+        )
+
     def replace(self, **fields: Any) -> "Episode":
         """A new episode with these fields changed, sharing the other arrays."""
         return dataclasses.replace(self, **fields)

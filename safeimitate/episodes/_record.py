@@ -59,15 +59,15 @@ class Recorder:
         seed_episode(seed, env, policy)
         observation, info = env.reset(seed=seed)
         policy.reset()
-        first_info = _snapshot(info)
-        observations, actions, rewards, infos = [_snapshot(observation)], [], [], []
+        first_info = snapshot(info)
+        observations, actions, rewards, infos = [snapshot(observation)], [], [], []
         for _ in range(limit):
             action = policy(observation)
-            actions.append(_snapshot(action))
+            actions.append(snapshot(action))
             observation, reward, terminated, truncated, info = env.step(action)
-            observations.append(_snapshot(observation))
+            observations.append(snapshot(observation))
             rewards.append(reward)
-            infos.append(_snapshot(info) if info else {})
+            infos.append(snapshot(info) if info else {})
             if terminated or truncated:
                 break
         else:
@@ -145,7 +145,7 @@ def _stack(actions: list[Any], shape: tuple[int, ...]) -> np.ndarray:
 _IMMUTABLE = frozenset({int, float, bool, str, type(None), *np.sctypeDict.values()})
 
 
-def _snapshot(value: Any) -> Any:
+def snapshot(value: Any) -> Any:
     """A copy that survives the reuse of buffers; much faster than ``deepcopy``."""
     kind = type(value)
     if kind is np.ndarray:
@@ -153,7 +153,7 @@ def _snapshot(value: Any) -> Any:
     if kind in _IMMUTABLE:
         return value
     if isinstance(value, dict):
-        return {key: item if type(item) in _IMMUTABLE else _snapshot(item) for key, item in value.items()}
+        return {key: item if type(item) in _IMMUTABLE else snapshot(item) for key, item in value.items()}
     if kind is list or kind is tuple:
-        return kind(map(_snapshot, value))
+        return kind(map(snapshot, value))
     return copy.deepcopy(value) if isinstance(value, np.ndarray) else value

@@ -89,7 +89,7 @@ def _spread(recorder: Recorder, seeds: list[int], workers: int, done: Callable[.
     # one noise stream, or lose changes made to a simulator after it was built, and nobody would notice.
     episodes = recorder.run(seeds[:1], done)
     second, repeat = _run_packed(packed, [seeds[1], seeds[0]])
-    if not _same(episodes[0], repeat):
+    if not same_steps(episodes[0], repeat):
         warnings.warn(
             "Running in one process, because a copy of the environment and policy does not repeat their "
             "episode. To use workers, pass a function that makes the environment, and give a policy that "
@@ -112,6 +112,6 @@ def _run_packed(packed: bytes, seeds: list[int]) -> list[Episode]:
     return pickle.loads(packed).run(seeds)
 
 
-def _same(first: Episode, second: Episode) -> bool:
+def same_steps(first: Episode, second: Episode) -> bool:
     a, b = (leaves((e.observations, e.actions, e.rewards), "") for e in (first, second))
     return all(np.array_equal(x, y, equal_nan=True) for (_, x), (_, y) in zip(a, b, strict=True))

@@ -1,6 +1,7 @@
 """The signals, the running statistic, calibration and storage."""
 
 from safeimitate.monitor._action_set import ActionSet
+from safeimitate.monitor._calibration import fingerprints
 from safeimitate.monitor._ensembles import Incongruence
 from safeimitate.monitor._examples import Demonstration
 from safeimitate.monitor._fit_report import FitReport, UnfitCloneWarning
@@ -9,6 +10,7 @@ from safeimitate.monitor._judge import Desk, Judge
 from safeimitate.monitor._monitor import SafetyMonitor
 from safeimitate.monitor._novelty import Novelty
 from safeimitate.monitor._protocol import Signal
+from safeimitate.monitor._provenance import check_fresh
 from safeimitate.monitor._run import Run, Verdict, verdict
 from safeimitate.monitor._signals import SIGNALS
 from safeimitate.monitor._trace import Trace
@@ -29,5 +31,7 @@ __all__ = [
     "Trace",
     "UnfitCloneWarning",
     "Verdict",
+    "check_fresh",
+    "fingerprints",
     "verdict",
 ]

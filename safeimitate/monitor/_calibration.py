@@ -19,7 +19,7 @@ from safeimitate.episodes import Episode
 from safeimitate.monitor._columns import align_all
 from safeimitate.monitor._fitting import Fitted, encode_all, gate_judge, is_sound
 from safeimitate.monitor._guarantee import Guarantee
-from safeimitate.monitor._judge import Judge, excerpt
+from safeimitate.monitor._judge import Judge
 from safeimitate.monitor._lifting import lifted, without_repeats
 from safeimitate.monitor._model import Alarm
 from safeimitate.monitor._provenance import check_fresh, fingerprint
@@ -159,7 +159,7 @@ def calibrate(
     shaping, ranked = np.split(order, [len(units) - ranked_count(len(units), alpha, confidence)])
 
     def cut(some: list[tuple[int, int, int]]) -> list[Episode]:
-        return [excerpt(episodes[i], first, end) if stretch else episodes[i] for i, first, end in some]
+        return [episodes[i].excerpt(first, end) if stretch else episodes[i] for i, first, end in some]
 
     pieces, chosen = [units[unit] for unit in shaping], [units[unit] for unit in np.sort(ranked)]
     if pieces:

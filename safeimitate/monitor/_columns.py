@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from safeimitate.episodes import Episode, naming
-from safeimitate.episodes._options import comparable
-from safeimitate.episodes._tree import leaves, map_leaves
+from safeimitate.episodes import Episode, comparable, leaves, map_leaves, naming
 from safeimitate.spaces import layout
 
 Columns = Mapping[str, Sequence[str]]

@@ -8,9 +8,8 @@ import numpy as np
 from gymnasium import spaces
 
 from safeimitate._compile import kernel
-from safeimitate.cloning._units import OVERFLOW
-from safeimitate.episodes import Episode
-from safeimitate.episodes._tree import leaves
+from safeimitate.cloning import OVERFLOW
+from safeimitate.episodes import Episode, leaves
 from safeimitate.incongruence import delta_max
 from safeimitate.monitor._opinions import Member, as_member
 from safeimitate.monitor._signals import _LEAST_PROBABILITY, BINS, _bin_mass

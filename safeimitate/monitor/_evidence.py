@@ -29,7 +29,7 @@ class Channels(NamedTuple):
     width: np.ndarray
 
     def where(self, kept: np.ndarray) -> "Channels":
-        return self._make(field[kept] for field in self)
+        return Channels(*(field[kept] for field in self))
 
 
 class Priors(NamedTuple):

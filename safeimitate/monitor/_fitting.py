@@ -24,7 +24,7 @@ from safeimitate.monitor._action_set import Reference, fit_gate, joint_score
 from safeimitate.monitor._columns import Columns, align_all, first_columns, names_in
 from safeimitate.monitor._examples import Examples, keep_examples
 from safeimitate.monitor._fit_report import FitReport, clone_errors
-from safeimitate.monitor._judge import Judge, as_steps, excerpt
+from safeimitate.monitor._judge import Judge, as_steps
 from safeimitate.monitor._model import NO_ALARM, Model
 from safeimitate.monitor._novelty import fit_novelty
 from safeimitate.monitor._protocol import DetectorSignal, Signal
@@ -269,7 +269,7 @@ class _Fit:
             self._reference(judge),
             keep_examples(used, self.numbers(used), units),
             np.array([fingerprint(self.episodes[index], self.steps[index]) for index in used]),
-            copy.deepcopy(excerpt(first, 0, 8)),
+            copy.deepcopy(first.excerpt(0, 8)),
             self.seed,
             report,
             {"observations": self.sensors.names, **self.named} if self.sensors.plain else self.named,

@@ -41,11 +41,6 @@ def hand_backs(episode: Episode) -> set[int]:
     }
 
 
-def excerpt(episode: Episode, first: int, end: int) -> Episode:
-    """The observations and actions of steps ``first`` to ``end``, as an episode of their own."""
-    return Episode(episode.observation(slice(first, end + 1)), episode.actions[first:end])  # type: ignore[arg-type]
-
-
 @dataclasses.dataclass(frozen=True)
 class Judge:
     """All that gives verdicts. ``names`` lists every signal, on or off; ``supplied`` goes by its index."""

@@ -69,7 +69,11 @@ def lay_out(sources: np.ndarray, dimensions: int, static: np.ndarray) -> tuple[C
     families += [(signal, watch, [(singles + watch.reading, -1)]) for signal, watch in _SINGLE_WATCHES]
     families += [(ACTION, _ACTION_WATCH, [(actions + k, -1) for k in range(dimensions)])]
     families += [
-        (TRANSITION, watch, [(sensors + watch.reading * len(static) + j, j) for j in np.flatnonzero(among)])
+        (
+            TRANSITION,
+            watch,
+            [(sensors + watch.reading * len(static) + j, j) for j in np.flatnonzero(among).tolist()],
+        )
         for watches, among in ((_SENSOR_WATCHES, ~static), (_STATIC_WATCHES, static))
         for watch in watches
     ]

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from safeimitate.episodes import Episode
-from safeimitate.episodes._episode import naming
+from safeimitate.episodes import Episode, naming
 from safeimitate.monitor import SafetyMonitor, Trace
 
 

@@ -8,8 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from safeimitate.episodes import Episode, as_episodes, load_episodes
-from safeimitate.episodes._episode import non_finite
+from safeimitate.episodes import Episode, as_episodes, load_episodes, non_finite
 from safeimitate.monitor import SIGNALS, SafetyMonitor, Signal
 from safeimitate.report._findings import Finding, nominal_alarms, score_all
 from safeimitate.report._outputs import check_output

@@ -2,7 +2,7 @@
 
 from safeimitate.safety._actions import Constant, Fallback, Halt, HandBack, Hold, Notify, Project
 from safeimitate.safety._recover import Recover
-from safeimitate.safety._responder import Responder
+from safeimitate.safety._responder import Responder, fork
 from safeimitate.safety._situation import HALT, HAND_BACK, KEEP, Directive, SafetyAction, Situation
 
 __all__ = [
@@ -21,4 +21,5 @@ __all__ = [
     "Responder",
     "SafetyAction",
     "Situation",
+    "fork",
 ]

@@ -1,4 +1,4 @@
-"""Steering from a novel state back towards the demonstrated ones, by looking ahead with the learned dynamics."""
+"""Steering from a novel state back to demonstrated ones, by looking ahead with the learned dynamics."""
 
 import numpy as np
 

@@ -6,7 +6,7 @@ from typing import Any, SupportsFloat
 
 import gymnasium as gym
 
-from safeimitate.episodes._record import _snapshot
+from safeimitate.episodes import snapshot
 from safeimitate.monitor import verdict
 from safeimitate.safety import HALT, KEEP, Responder, SafetyAction
 from safeimitate.wrappers._binding import MonitorOrPath, bind
@@ -54,7 +54,7 @@ class SafetyWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def _see(self, observation: Any, info: dict[str, Any]) -> None:
         self._run.observe(observation)
         # The caller may change the array that it gets, and safety actions and signals must not see that.
-        self._observation, self._info = _snapshot(observation) if self._keeps else observation, info
+        self._observation, self._info = snapshot(observation) if self._keeps else observation, info
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -96,7 +96,7 @@ class SafetyWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
             if answer is not KEEP:
                 action, safety["intervened"] = answer, True
                 run.executed(action)
-        safety["executed_action"] = _snapshot(action)
+        safety["executed_action"] = snapshot(action)
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._see(observation, info)
         return observation, reward, terminated, truncated, {**info, "safety": safety}

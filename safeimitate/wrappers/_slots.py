@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from safeimitate.episodes._tree import map_leaves
+from safeimitate.episodes import map_leaves
 from safeimitate.monitor import verdict
 from safeimitate.safety import HALT, KEEP, Halt, Hold, Responder, SafetyAction
 from safeimitate.spaces import Actions

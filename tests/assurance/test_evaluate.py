@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from gymnasium.envs.classic_control import PendulumEnv
-from safeimitate_envs import TASKS
 from scipy.stats import binom
 from sklearn.metrics import roc_auc_score
 
@@ -15,6 +14,7 @@ from experiments._ledge import Blind, Ledge, walk
 from safeimitate.assurance import judge_episodes, summarise
 from safeimitate.assurance._intervals import mean_interval, median_interval
 from safeimitate.conformal import binomial_interval
+from safeimitate_envs import TASKS
 
 
 class Above:

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import gymnasium as gym
 import numpy as np
 import pytest
+
 from safeimitate_envs import TASKS
 
 

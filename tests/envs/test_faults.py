@@ -5,8 +5,9 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-import safeimitate_envs as se
 from gymnasium.utils.env_checker import check_env
+
+import safeimitate_envs as se
 from safeimitate_envs import FAULT_GROUPS
 
 

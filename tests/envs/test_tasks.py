@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+
 from safeimitate_envs import FAULT_GROUPS, HELD_OUT_FAULTS, TASKS, failed
 
 

@@ -5,13 +5,13 @@ import json
 import gymnasium as gym
 import numpy as np
 import pytest
-from safeimitate_envs import TASKS, _experts
 from sklearn.metrics import roc_auc_score
 
 from experiments import train_experts
 from experiments.baselines import BASELINES
 from experiments.baselines._dexter import features
 from safeimitate.episodes import Episode, rollout
+from safeimitate_envs import TASKS, _experts
 
 
 @functools.cache

@@ -17,6 +17,7 @@ from imitation.data import rollout, serialize
 from imitation.data.wrappers import RolloutInfoWrapper
 from imitation.util.logger import configure
 from imitation.util.util import make_vec_env
+
 from safeimitate_envs import TASKS
 
 pytestmark = pytest.mark.filterwarnings("ignore::safeimitate.UnfitCloneWarning")
