@@ -25,9 +25,10 @@ test-installed: $(VENV)/.dev
 	.ci/installed $(BIN)/python
 
 # imitation pins older releases of Gymnasium and Stable-Baselines3, so it has an environment of its own.
-test-imitation: $(VENV)-imitation/.ready
+test-imitation: $(VENV)-imitation/.ready $(VENV)/.dev
 	$(VENV)-imitation/bin/pytest -n 2 --dist loadfile tests/imitation_stack tests/wrappers/test_single.py \
-		tests/episodes/test_imitation.py tests/monitor/test_fixture.py tests/test_sb3.py \
+		tests/episodes/test_imitation.py tests/monitor/test_storage.py tests/test_sb3.py
+	SAFEIMITATE_IMITATION_PYTHON=$(VENV)-imitation/bin/python $(BIN)/pytest \
 		tests/experiments/test_cloning_studies.py::test_clone_quality_beside_bc
 
 $(VENV)/bin/pip $(VENV)-imitation/bin/pip: %/bin/pip:

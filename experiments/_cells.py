@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import gymnasium as gym
-import pandas as pd
 
 import safeimitate as si
 from safeimitate_envs import TASKS, Task, failed
@@ -57,12 +56,3 @@ def cells(args: argparse.Namespace) -> list[tuple[str, str, int, bool]]:
     if args.quick:
         return [("MountainCar", "clean", 2, True)]
     return [(name, sensors, args.episodes, False) for name in args.tasks for sensors in NOISES]
-
-
-def publish(tables: dict[str, pd.DataFrame], args: argparse.Namespace) -> None:
-    """Print the tables as Markdown, and keep them in ``tables.md``."""
-    text = "".join(
-        f"## {title}\n\n{table.to_markdown(disable_numparse=True)}\n\n" for title, table in tables.items()
-    )
-    (args.out / "tables.md").write_text(text, encoding="utf-8")
-    print(text)

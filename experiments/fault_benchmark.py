@@ -14,6 +14,7 @@ import safeimitate as si
 from experiments import _cells
 from experiments._ablation import PER_STEP, other_monitors
 from experiments._common import parser, run_jobs
+from experiments._markdown import publish
 from experiments.baselines import BASELINES
 from safeimitate.assurance import judge_episodes, summarise
 from safeimitate_envs import FAULT_GROUPS, HELD_OUT_FAULTS, TASKS, failed
@@ -128,7 +129,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     rows = pd.concat(run_jobs(run_cell, jobs, args), ignore_index=True)
     rows.assign(group=rows["fault"].map(FAULT_GROUPS)).to_parquet(args.out / "episodes.parquet")
     plot(rows, args.out / "caught.png")
-    _cells.publish(tables(rows), args)
+    publish(tables(rows), args.out)
 
 
 if __name__ == "__main__":

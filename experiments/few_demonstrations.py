@@ -20,7 +20,7 @@ CLONE, EXPERT = "clone", "expert"
 
 
 def trial(name: str, demonstrations: int, seed: int, episodes: int) -> pd.DataFrame:
-    """One clone, as a row per test episode. It runs as many ``episodes`` again for calibration."""
+    """One clone, as a row per test episode. It runs three times as many ``episodes`` for calibration."""
     task = TASKS[name]
     env = task.make()
 
@@ -30,9 +30,9 @@ def trial(name: str, demonstrations: int, seed: int, episodes: int) -> pd.DataFr
     with warnings.catch_warnings(action="ignore", category=si.UnfitCloneWarning):
         monitor = si.SafetyMonitor(env.observation_space, env.action_space, seed=seed)
         monitor.fit(record(task.expert, demonstrations, 0))
-        rollouts = record(monitor.policy, episodes, 1)
+        rollouts = record(monitor.policy, 3 * episodes, 1)
         enough = sum(not episode.failed for episode in rollouts) >= required_size(ALPHA, None)
-        monitor.calibrate(rollouts if enough else record(task.expert, episodes, 2), ALPHA)
+        monitor.calibrate(rollouts if enough else record(task.expert, 3 * episodes, 2), ALPHA)
     rows = judge_episodes({"nominal": record(monitor.policy, episodes, 3)}, monitor, lead=LEAD)
     return rows.assign(
         task=name, demonstrations=demonstrations, run=seed, calibrated_on=CLONE if enough else EXPERT
@@ -67,7 +67,7 @@ def main(arguments: list[str] | None = None) -> pd.DataFrame:
     options = parser(__doc__, "few_demonstrations")
     options.add_argument("--tasks", nargs="+", default=list(TASKS), choices=list(TASKS))
     options.add_argument("--seeds", type=int, default=1, help="clones per task and number of demonstrations")
-    options.add_argument("--episodes", type=int, default=100, help="to calibrate on, and again to test on")
+    options.add_argument("--episodes", type=int, default=100, help="to test on; thrice as many calibrate")
     args = options.parse_args(arguments)
     jobs = [
         (task, demonstrations, seed, args.episodes)

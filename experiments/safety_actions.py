@@ -13,6 +13,7 @@ from scipy.stats import binomtest
 import safeimitate as si
 from experiments import _cells
 from experiments._common import parser, run_jobs
+from experiments._markdown import publish
 from safeimitate_envs import FAULT_GROUPS, TASKS, failed
 
 NOTHING, ORACLE = "no guard", "hand-over at onset"
@@ -174,8 +175,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     outcomes = paired(rows[rows["fault"] != "nominal"], "failed")[[NOTHING, ORACLE, SOUND, FAULTY, RECOVER]]
     halts = rows["halted"][rows["action"] == RECOVER].sum()
     title = f"Failures in {len(outcomes):,} faulty episodes; Recover halted {halts}"
-    _cells.publish(
-        {title: failures(outcomes), "Harm": harm(outcomes), "Nominal return": nominal_cost(rows)}, args
+    publish(
+        {title: failures(outcomes), "Harm": harm(outcomes), "Nominal return": nominal_cost(rows)}, args.out
     )
 
 

@@ -22,8 +22,9 @@ from threadpoolctl import threadpool_limits
 
 import safeimitate as si
 from experiments import detector_speed
-from experiments._cells import calibrated, prepare, publish
+from experiments._cells import calibrated, prepare
 from experiments._common import parser
+from experiments._markdown import publish
 from experiments._plant import LENGTH, Tape, VecTape, VectorTape, record
 from experiments.detector_speed import race
 from safeimitate.sb3 import VecSafetyWrapper
@@ -227,7 +228,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             tables["Detectors: the peer's time over ours"] = detector_speed.speedups(
                 pd.DataFrame(detector_speed.measure(quick))
             )
-    publish(tables, args)
+    publish(tables, args.out)
 
 
 if __name__ == "__main__":

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import pandas as pd
 
 import safeimitate as si
-from experiments._cells import publish
 from experiments._common import parser, run_jobs
+from experiments._markdown import publish
 from safeimitate.assurance import summarise
 from safeimitate.detectors import DETECTORS
 from safeimitate_envs import HELD_OUT_FAULTS, TASKS, failed
@@ -53,7 +53,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 **{"µs a step": rows.groupby("monitor")["cost"].mean().round()}
             )
         },
-        args,
+        args.out,
     )
 
 

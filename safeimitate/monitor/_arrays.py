@@ -90,6 +90,7 @@ def check_model(model: Model, sensors: Sensors, actions: Actions, signals: int) 
     require(model.dynamics.networks.fits(dynamics_inputs(units), 3 * d), "the dynamics")
     landmarks = novelty.landmarks
     require(landmarks.size and shaped(np.float32, (d, landmarks.size // d), landmarks), "the state signal")
+    require(shaped(np.float32, (d, model.precedents.failures.size // d), *model.precedents), "a precedent")
     require(signals >= len(SIGNALS) and shaped(np.int64, (signals,), model.sources), "a signal")
     require(_within(model.sources, OFF, SUPPLIED + 1), "a signal")
     require(c and shaped(np.int64, (c,), channels.reading, channels.signal, channels.column), "a channel")
@@ -104,6 +105,7 @@ def check_model(model: Model, sensors: Sensors, actions: Actions, signals: int) 
         *model.clone,
         *model.dynamics.networks,
         landmarks,
+        *model.precedents,
         units.centre,
         *units[6:],
         *novelty[1:],

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from safeimitate.cloning import adapt_dynamics
+from safeimitate.cloning import Steps, adapt_dynamics
 from safeimitate.conformal import alarm_level, allowed_exceedances, required_size
 from safeimitate.episodes import Episode
 from safeimitate.monitor._columns import align_all
@@ -22,6 +22,7 @@ from safeimitate.monitor._guarantee import Guarantee
 from safeimitate.monitor._judge import Judge
 from safeimitate.monitor._lifting import lifted, without_repeats
 from safeimitate.monitor._model import Alarm
+from safeimitate.monitor._precedents import keep_precedents, worth_keeping
 from safeimitate.monitor._provenance import check_fresh, fingerprint
 from safeimitate.monitor._readings import BUILT_IN
 from safeimitate.monitor._signals import STATE, TRANSITION
@@ -55,7 +56,20 @@ def ranked_count(n: int, alpha: float, confidence: float | None) -> int:
     return count if n - count >= _FEWEST_TO_SCALE else n
 
 
-def _shaped(judge: Judge, episodes: list[Episode], rng: np.random.Generator) -> Judge:
+def _remembering(
+    judge: Judge, successes: list[Steps], failures: list[Episode], rng: np.random.Generator
+) -> Judge:
+    units = judge.model.units
+    failed = [own for own in encode_all(failures, judge.sensors, judge.actions) if is_sound(units, own)]
+    if not failed or judge.model.sources[STATE] != BUILT_IN:
+        return judge
+    good, bad = ([units.states(own.observations) for own in part] for part in (successes, failed))
+    return judge.replace(precedents=keep_precedents(good, bad, rng))
+
+
+def _shaped(
+    judge: Judge, episodes: list[Episode], failures: list[Episode], rng: np.random.Generator
+) -> Judge:
     if len(episodes) >= _FEWEST_TO_ADAPT:
         units = judge.model.units
         steps = encode_all(episodes, judge.sensors, judge.actions)
@@ -65,6 +79,7 @@ def _shaped(judge: Judge, episodes: list[Episode], rng: np.random.Generator) -> 
             if judge.model.sources[TRANSITION] == BUILT_IN:
                 parts = [steps[i] for i in learned], [steps[i] for i in checked]
                 judge = judge.replace(dynamics=adapt_dynamics(units, judge.model.dynamics, *parts, rng))
+            judge = _remembering(judge, [steps[i] for i in learned], failures, rng)
             supplied = copy.deepcopy(dict(judge.supplied))
             for signal in supplied.values():
                 if hasattr(signal, "adapt"):
@@ -138,6 +153,9 @@ def calibrate(
         raise ValueError(f"stretch must be a whole number of steps, at least 1, or None; got {stretch!r}.")
     prints = fingerprints(judge, given)
     check_fresh(prints, fitted.trained)
+    failures = [index for index, episode in enumerate(given) if episode.failed]
+    remembered = failures[:_MOST_SHAPING] if worth_keeping(len(failures), len(given)) else []
+    learned = [prints[index] for index in remembered]
     prints = [own for own, episode in zip(prints, given, strict=True) if not episode.failed]
 
     # A unit is what the promise is about: (episode, first step, end).
@@ -163,7 +181,7 @@ def calibrate(
 
     pieces, chosen = [units[unit] for unit in shaping], [units[unit] for unit in np.sort(ranked)]
     if pieces:
-        ranker = judge = _shaped(judge, cut(pieces), rng)
+        ranker = judge = _shaped(judge, cut(pieces), [given[i] for i in remembered], rng)
     elif confidence is None:
         ranker, judge = lifted(judge, cut(chosen))
     else:
@@ -176,6 +194,6 @@ def calibrate(
     return Calibrated(
         judge.replace(alarm=Alarm(np.sort(peaks), level, int(stretch or 0))),
         describe(fitted, given, peaks, **promise, stretch=stretch and int(stretch)),
-        np.array([prints[index] for index, _, _ in pieces], np.int64).reshape(-1, 2),
+        np.array(learned + [prints[index] for index, _, _ in pieces], np.int64).reshape(-1, 2),
         signal_peaks,
     )

@@ -33,9 +33,10 @@ class Channels(NamedTuple):
 
 
 class Priors(NamedTuple):
-    """Per channel: the least width that it is given, and its family: the same watch on the other sensors."""
+    """Per channel: its least width, a factor on its height, and its family: one watch on all sensors."""
 
     least_width: np.ndarray
+    weight: np.ndarray
     family: np.ndarray
 
 
@@ -98,4 +99,4 @@ def scaled(channels: Channels, priors: Priors, episodes: Sequence[np.ndarray]) -
             shift, stretch = _tail(heights[:, members].max(axis=1), 0.2)
             usual[members] += max(shift, 0.0) * width[members]
             width[members] *= max(stretch, 0.7)
-    return raw._replace(usual=usual, width=width)
+    return raw._replace(usual=usual, width=width / priors.weight)

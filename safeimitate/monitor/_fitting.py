@@ -27,6 +27,7 @@ from safeimitate.monitor._fit_report import FitReport, clone_errors
 from safeimitate.monitor._judge import Judge, as_steps
 from safeimitate.monitor._model import NO_ALARM, Model
 from safeimitate.monitor._novelty import fit_novelty
+from safeimitate.monitor._precedents import no_precedents
 from safeimitate.monitor._protocol import DetectorSignal, Signal
 from safeimitate.monitor._provenance import fingerprint
 from safeimitate.monitor._readings import BUILT_IN, OFF, SUPPLIED, lay_out
@@ -245,7 +246,17 @@ class _Fit:
         )
         channels, _ = lay_out(sources, self.actions.size, units.static)
         stand_in = fit_novelty(self.states(self.held_out[:1]), units.static, rng)
-        model = Model(units, clone, dynamics, stand_in, watched, sources, channels, NO_ALARM)
+        model = Model(
+            units,
+            clone,
+            dynamics,
+            stand_in,
+            no_precedents(len(self.columns)),
+            watched,
+            sources,
+            channels,
+            NO_ALARM,
+        )
         judge = self._watching_states(Judge(self.sensors, self.actions, model, names, supplied), self.own)
         judge = judge.scaled_on(self.pick(self.held_out))
 

@@ -118,7 +118,9 @@ class Judge:
 
     def scaled_on(self, episodes: list[Episode]) -> "Judge":
         """With every channel measured against those of these nominal episodes that are finite."""
-        channels, priors = lay_out(self.model.sources, self.actions.size, self.model.units.static)
+        model = self.model
+        remembers = bool(model.precedents.failures.size)
+        channels, priors = lay_out(model.sources, self.actions.size, model.units.static, remembers)
         unscaled = self.replace(channels=channels, alarm=NO_ALARM)
         readings = [unscaled.replay(episode, all_readings=True)["readings"] for episode in episodes]
         finite = [values for values in readings if np.isfinite(values).all()]

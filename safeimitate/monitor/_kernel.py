@@ -10,6 +10,7 @@ from safeimitate.monitor import _readings as at
 from safeimitate.monitor._evidence import accumulate
 from safeimitate.monitor._model import HISTORY, Memory, Model, Rows, Scratch
 from safeimitate.monitor._novelty import start_distance, state_distance
+from safeimitate.monitor._precedents import peril
 from safeimitate.monitor._signals import (
     ACTION,
     INCONGRUENCE,
@@ -32,6 +33,8 @@ def _read_decision(model: Model, memory: Memory, scratch: Scratch, slot: int, re
         readings[STATE] = state_distance(model.novelty, state, scratch.point, scratch.distances)
         if step == 0:
             readings[singles + at.START] = start_distance(model.novelty, scratch.point)
+        if model.precedents.failures.size:
+            readings[singles + at.PERIL] = peril(model.precedents, state, scratch.point, scratch.distances)
     if model.sources[ACTION] == at.BUILT_IN or model.sources[INCONGRUENCE] == at.BUILT_IN:
         believe(units, model.clone, state, scratch.beliefs)
     if model.sources[ACTION] == at.BUILT_IN:

@@ -7,6 +7,7 @@ import numpy as np
 from safeimitate.cloning import Beliefs, Dynamics, Forecast, Networks, Units, beliefs, forecast_space
 from safeimitate.monitor._evidence import Channels
 from safeimitate.monitor._novelty import Novelty
+from safeimitate.monitor._precedents import NEIGHBOURS, Precedents
 from safeimitate.monitor._readings import reading_count
 
 HISTORY = 64  # steps that a slot remembers; a power of two
@@ -30,6 +31,7 @@ class Model(NamedTuple):
     clone: Networks
     dynamics: Dynamics
     novelty: Novelty
+    precedents: Precedents
     watched: np.ndarray  # per action dimension: whether it counts for the action and incongruence signals
     sources: np.ndarray  # per signal: OFF, BUILT_IN or SUPPLIED
     channels: Channels
@@ -115,5 +117,5 @@ def new_scratch(model: Model) -> Scratch:
         np.zeros(len(model.channels.rate)),
         np.zeros((2, 2)),
         np.zeros(columns, np.float32),
-        np.zeros(landmarks + 1, np.float32),
+        np.zeros(max(landmarks, model.precedents.failures.shape[1]) + NEIGHBOURS, np.float32),
     )

@@ -15,7 +15,7 @@ from safeimitate.monitor._signals import ACTION, INCONGRUENCE, STATE, TRANSITION
 OFF, BUILT_IN, SUPPLIED = range(3)
 """Where a signal's value comes from. A supplied one is computed in Python before the kernel runs."""
 
-START, ACTION_SIZE, ACTION_HELD = range(_SINGLES := 3)
+START, PERIL, ACTION_SIZE, ACTION_HELD = range(_SINGLES := 4)
 ERROR, CLIPPED, UNSCALED, ALONG, SIZE, SMOOTH, REPEAT = range(_PER_SENSOR := 7)
 
 
@@ -27,6 +27,7 @@ class Watch(NamedTuple):
     least_width: float
     signed: bool = False
     smoothing_span: int = 1
+    weight: float = 1.0
 
 
 _SIGNAL_WATCHES = (Watch(STATE, 1, 0.02), Watch(STATE, 12, 0.02), Watch(INCONGRUENCE, 12, 0.02))
@@ -36,6 +37,8 @@ _SINGLE_WATCHES = (
     (ACTION, Watch(ACTION_SIZE, 12, 0.005)),
     (ACTION, Watch(ACTION_HELD, 8, 0.05)),
 )
+# It is there only when the policy often fails by itself, and then deserves most of the alarms.
+_PERIL_WATCH = Watch(PERIL, 6, 0.02, weight=3.0)
 _ACTION_WATCH = Watch(0, 12, 0.01, signed=True)
 _SENSOR_WATCHES = (
     Watch(ERROR, 1, 0.02, signed=True),  # jumps: bias, dropout
@@ -61,12 +64,15 @@ def reading_count(signals: int, dimensions: int, columns: int) -> int:
     return signals + _SINGLES + dimensions + _PER_SENSOR * columns
 
 
-def lay_out(sources: np.ndarray, dimensions: int, static: np.ndarray) -> tuple[Channels, Priors]:
+def lay_out(
+    sources: np.ndarray, dimensions: int, static: np.ndarray, precedents: bool = False
+) -> tuple[Channels, Priors]:
     """The unscaled channels of the signals that are on. ``static`` has an entry per column."""
     singles, actions, sensors = offsets.py_func(len(sources), dimensions)  # type: ignore[attr-defined]
     # Each family: its signal, its watch, and its members' (reading, column).
     families = [(watch.reading, watch, [(watch.reading, -1)]) for watch in _SIGNAL_WATCHES]
     families += [(signal, watch, [(singles + watch.reading, -1)]) for signal, watch in _SINGLE_WATCHES]
+    families += [(STATE, _PERIL_WATCH, [(singles + PERIL, -1)])] * precedents
     families += [(ACTION, _ACTION_WATCH, [(actions + k, -1) for k in range(dimensions)])]
     families += [
         (
@@ -81,19 +87,10 @@ def lay_out(sources: np.ndarray, dimensions: int, static: np.ndarray) -> tuple[C
     # A supplied signal has units, and perhaps a memory, of its own: it is taken as it comes.
     families += [(i, Watch(i, 1, 0.0), [(i, -1)]) for i, source in enumerate(sources) if source == SUPPLIED]
     rows = [
-        (
-            reading,
-            signal,
-            column,
-            watch.signed,
-            1 / watch.smoothing_span,
-            1 / watch.span,
-            watch.least_width,
-            i,
-        )
-        for i, (signal, watch, members) in enumerate(families)
+        (reading, signal, column, w.signed, 1 / w.smoothing_span, 1 / w.span, w.least_width, w.weight, i)
+        for i, (signal, w, members) in enumerate(families)
         for reading, column in members
     ]
-    *fields, least_width, family = (np.array(field) for field in zip(*rows, strict=True))
+    fields = [np.array(field) for field in zip(*rows, strict=True)]
     unscaled = np.zeros(len(rows)), np.zeros(len(rows)), np.ones(len(rows))
-    return Channels._make([*fields, *unscaled]), Priors(least_width, family)
+    return Channels._make([*fields[:-3], *unscaled]), Priors(*fields[-3:])

@@ -1,7 +1,4 @@
 import pandas as pd
-import pytest
-
-pytest.importorskip("tabulate")
 
 import safeimitate as si
 from experiments import fault_benchmark, safety_actions, speed, state_detectors

@@ -1,6 +1,4 @@
-import importlib.util
 import os
-import sys
 
 import numpy as np
 import pytest
@@ -25,9 +23,8 @@ def test_clone_quality(shared, tmp_path, capsys):
 
 
 def test_clone_quality_beside_bc(tmp_path, capsys):
-    here = importlib.util.find_spec("imitation") and sys.executable
-    if not (python := os.environ.get("SAFEIMITATE_IMITATION_PYTHON", here)):
-        pytest.skip("needs imitation, or a Python that has it in SAFEIMITATE_IMITATION_PYTHON")
+    if not (python := os.environ.get("SAFEIMITATE_IMITATION_PYTHON")):
+        pytest.skip("needs a Python that has imitation, named in SAFEIMITATE_IMITATION_PYTHON")
     rows, _ = clone_quality.main(["--quick", "--imitation", python, "--out", str(tmp_path)])
     (line,) = table(capsys.readouterr().out)
     row = rows.iloc[0]

@@ -188,7 +188,7 @@ def test_inconsistent_headers_are_refused_or_harmless(folder, contents, kind, wh
         ("plain", ("guarantee",), None),
         ("plain", ("guarantee", "alpha"), 0.001),
         ("plain", ("guarantee", "stretch"), 5),
-        ("plain", ("guarantee", "ranked"), 19),
+        ("plain", ("guarantee", "ranked"), 39),
         ("plain", ("signals", "action"), ...),
         ("plain", ("signal_names",), list(si.SIGNALS)[::-1]),
         ("plain", ("sensor_names", 0), ...),
