@@ -178,6 +178,10 @@ class OpenSetClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         A rare class has none, and gets 1 where it stays in the set and 0 elsewhere. A sample that is not
         finite gets 0 throughout.
         """
+        return self._p_values(X, exact=True)
+
+    def _p_values(self, X: Any, exact: bool) -> np.ndarray:
+        """Unless ``exact``, a class that the classifier alone rules out skips its gate, and stays ruled out."""
         self._check_calibrated()
         classifier, inputs, rows = self._read(X)
         # scikit-learn's trees refuse what overflows single precision.
@@ -188,11 +192,12 @@ class OpenSetClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         if not usable.all():
             inputs, rows = _safe_indexing(inputs, np.flatnonzero(usable)), rows[usable]
         misfit, p = class_scores(classifier, inputs), result[usable]
-        for code, series in self._series.items():
-            ranks = series.ranks(
-                np.column_stack([self.detectors_[code].anomaly_score(rows), misfit[:, code]])
-            )
-            p[:, code] = np.minimum((ranks + (code == self._donor)) / (series.size + 1), 1)
+        for code in self._series:
+            scores = np.column_stack([np.full(len(rows), -np.inf), misfit[:, code]])
+            p[:, code] = self._class_p(code, scores)
+            if (gated := exact | (p[:, code] > self._levels[code])).any():
+                scores[gated, 0] = self.detectors_[code].anomaly_score(rows[gated])
+                p[gated, code] = self._class_p(code, scores[gated])
         if len(self.rare_classes_):
             stays = (p > self._levels).any(axis=1) | (
                 self._shared.anomaly_score(rows) <= self._rare_threshold
@@ -201,9 +206,13 @@ class OpenSetClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         result[usable] = p
         return result
 
+    def _class_p(self, code: int, scores: np.ndarray) -> np.ndarray:
+        series = self._series[code]
+        return np.minimum((series.ranks(scores) + (code == self._donor)) / (series.size + 1), 1)
+
     def predict_set(self, X: Any) -> np.ndarray:
         """Booleans of shape (samples, classes), in the order of ``classes_``; an empty row is an unknown."""
-        return self.predict_p(X) > self._levels
+        return self._p_values(X, exact=False) > self._levels
 
     def ambiguity(self, X: Any) -> np.ndarray:
         """Each sample's (set size - 1) / (classes - 1)."""

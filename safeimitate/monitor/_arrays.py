@@ -1,6 +1,5 @@
 """Named tuples of arrays to and from a file, and the checks that keep kernels in bounds on what is read."""
 
-import typing
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -24,7 +23,7 @@ def flatten(bundle: Any, prefix: str) -> dict[str, np.ndarray]:
 
 def rebuild(kind: type[Bundle], arrays: Mapping[str, np.ndarray], prefix: str) -> Bundle:
     if issubclass(kind, tuple):
-        fields = typing.get_type_hints(kind).items()
+        fields = kind.__annotations__.items()
         return kind(*(rebuild(part, arrays, f"{prefix}.{name}") for name, part in fields))  # type: ignore[return-value]
     if kind is np.ndarray:
         return arrays[prefix]  # type: ignore[return-value]

@@ -195,3 +195,10 @@ def test_bad_input_is_refused_and_changes_nothing(call, message):
     with pytest.raises(ValueError, match=message):
         call(model)
     assert np.array_equal(model.predict_set(X), before)
+
+
+def test_sets_are_the_classes_whose_p_value_is_above_their_level():
+    model, rows = ready(RandomForestClassifier(10)), np.random.default_rng(0).normal(X[:500], 2)
+    p, sets = model.predict_p(rows), model.predict_set(rows)
+    levels = np.floor(0.05 * (model.calibration_counts_ + 1)) / (model.calibration_counts_ + 1)
+    assert np.array_equal(sets, p > levels) and 0.05 < sets.mean() < 0.9

@@ -25,7 +25,8 @@ KINDS = ("plain", "discrete", "crossed", "uncalibrated")
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("monitors")
-    toy.quick(calibration=toy.episodes(50, 1), ignore=[2]).save(folder / "plain")
+    failures = [episode.replace(failed=True) for episode in toy.episodes(6, 3)]
+    toy.quick(calibration=toy.episodes(50, 1) + failures, ignore=[2]).save(folder / "plain")
     toy.quick(discrete=True, detector=si.detectors.IsolationForest()).save(folder / "discrete")
     with toy.hasty():
         si.SafetyMonitor(seed=0).cross_fit(toy.episodes(10, 0), 0.2, folds=2).save(folder / "crossed")
