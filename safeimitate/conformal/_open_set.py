@@ -181,7 +181,7 @@ class OpenSetClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return self._p_values(X, exact=True)
 
     def _p_values(self, X: Any, exact: bool) -> np.ndarray:
-        """Unless ``exact``, a class that the classifier alone rules out skips its gate, and stays ruled out."""
+        """Unless ``exact``, a class that the classifier alone rules out skips its gate."""
         self._check_calibrated()
         classifier, inputs, rows = self._read(X)
         # scikit-learn's trees refuse what overflows single precision.
