@@ -154,7 +154,7 @@ def main(arguments: list[str] | None = None) -> pd.DataFrame:
     options = parser(__doc__, "dagger")
     options.add_argument("--tasks", nargs="+", default=[*TUNED_ON, *UNTUNED], choices=list(TASKS))
     options.add_argument("--seeds", type=int, default=3)
-    options.add_argument("--rounds", type=int, default=10, help="the most refits")
+    options.add_argument("--rounds", type=int, default=14, help="the most refits")
     args = options.parse_args(arguments)
     tasks, seeds, rounds, tests = (
         (["Courier"], 1, 1, 20) if args.quick else (args.tasks, args.seeds, args.rounds, 100)
