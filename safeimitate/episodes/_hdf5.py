@@ -21,7 +21,7 @@ def optional(module: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise ImportError(f"This format needs {module}: pip install 'safeimitate[formats]'") from error
+        raise ImportError(f"This format needs {module}: install the extra 'formats'.") from error
 
 
 def read_hdf5(path: Path, options: Options) -> list[Episode]:
