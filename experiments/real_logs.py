@@ -15,6 +15,7 @@ import pandas as pd
 
 import safeimitate as si
 from experiments._common import parser, run_jobs
+from experiments._markdown import markdown
 
 FAULTS = ("bias", "drift", "stuck", "noise", "stall")
 WINDOW = 25  # steps in which a fault must be caught
@@ -120,8 +121,8 @@ def trial(folder: Path, study: Study, repeat: int, repeats: int, steps: int | No
 def table(results: pd.DataFrame) -> str:
     """Markdown, with a row per study."""
     names = ["Data", "Held out", "Calibration", "α", "Proven", "Splits", "False alarms", "Worst split"]
-    lines = [[*names, "Drift reported", *(fault.capitalize() for fault in FAULTS)]]
-    lines.append(["---"] * len(lines[0]))
+    names += ["Drift reported", *(fault.capitalize() for fault in FAULTS)]
+    lines = []
     for index, rows in results.groupby("study"):
         study, splits = STUDIES[index], rows.groupby("repeat")
         lines.append(
@@ -138,7 +139,7 @@ def table(results: pd.DataFrame) -> str:
                 *(f"{rows[fault].mean():.2f}" for fault in FAULTS),
             ]
         )
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return markdown(pd.DataFrame(lines, columns=names))
 
 
 def options(arguments: Sequence[str] | None) -> argparse.Namespace:
