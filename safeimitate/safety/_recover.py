@@ -25,9 +25,6 @@ class Recover:
     def __repr__(self) -> str:
         return "Recover()"
 
-    def fork(self) -> "Recover":
-        return type(self)()
-
     def prepare(self, monitor: SafetyMonitor) -> None:
         judge = monitor.judge
         model = judge.model
