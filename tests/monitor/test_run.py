@@ -190,3 +190,13 @@ def test_memory_is_flat(stretch):
     finally:
         tracemalloc.stop()
     assert sizes[1] - sizes[0] < 2500  # less than a byte a step
+
+
+def test_handing_back_drops_the_alarm_until_the_evidence_returns():
+    run, episode = toy.monitor().start(), toy.episodes(1, 9)[0]
+    observations, actions = episode.observations, episode.actions
+    assert run.step(observations[0] * np.nan, actions[0]).alarm
+    assert run.step(observations[1], actions[1]).alarm
+    run.hand_back()
+    assert not run.step(observations[2], actions[2]).alarm
+    assert run.step(observations[3] + 30, actions[3]).alarm
