@@ -10,8 +10,9 @@ import zipfile
 import numpy as np
 import pytest
 
-from safeimitate import _archive
 from safeimitate._archive import atomic_write, read_archive, write_archive
+from safeimitate._archive._container import _checksum
+from safeimitate._archive._reading import MAX_BYTES
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's resource limits")
 
@@ -124,7 +125,7 @@ write_archive(sys.argv[1], "monitor", 2, {{}}, {{"w": np.ones(100_000)}})
 @linux
 def test_limits_hold_under_a_memory_cap(tmp_path):
     with open(tmp_path / "huge", "wb") as file:
-        file.truncate(_archive.MAX_BYTES + 1)
+        file.truncate(MAX_BYTES + 1)
     for name, count in [("declared", 2**40), ("lying", 2**28)]:
         npy = io.BytesIO()
         np.lib.format.write_array_header_1_0(npy, {"descr": "<f8", "fortran_order": False, "shape": (count,)})
@@ -135,7 +136,7 @@ def test_limits_hold_under_a_memory_cap(tmp_path):
                     "header.json", json.dumps(dict(kind="k", version=1, arrays=["w"], header={}))
                 )
                 archive.writestr("w.npy", npy.getvalue())
-            file.write(_archive._checksum(file))
+            file.write(_checksum(file))
     result = run(
         """
 import resource, sys

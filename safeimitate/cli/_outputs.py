@@ -1,25 +1,12 @@
 """Keeping an output off the user's monitors and episodes."""
 
-import json
-import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 
 import click
 
-from safeimitate._archive import HEADER, MAX_HEADER_BYTES, reading
+from safeimitate._archive import saved_kind
 from safeimitate.cli._options import FORCED
-
-
-def saved_kind(path: Path) -> str | None:
-    """``"monitor"`` or ``"episodes"`` for a file that safeimitate saved."""
-    if not (path.is_file() and zipfile.is_zipfile(path)):
-        return None
-    with reading(path), zipfile.ZipFile(path) as archive:
-        if HEADER not in archive.namelist():
-            return None
-        with archive.open(HEADER) as header:
-            return json.loads(header.read(MAX_HEADER_BYTES))["kind"]
 
 
 def check_output(path: Path, inputs: Iterable[Path] = (), kind: str | None = None) -> None:

@@ -3,9 +3,9 @@
 from ._convert import as_episodes, save_episodes
 from ._episode import Episode, check_finite, naming, non_finite
 from ._load import load_episodes, looks_like_episodes
-from ._options import comparable
 from ._policy import Policy, as_policy
 from ._record import snapshot
+from ._roles import comparable
 from ._rollout import rollout, same_steps
 from ._seeds import reset_seeds
 from ._tree import leaves, map_leaves

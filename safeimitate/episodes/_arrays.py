@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ._boundaries import as_flags
+from ._boundaries import ENDINGS, as_flags
 from ._episode import Episode, naming
-from ._options import Options, assign_roles, could_be_temperature, listed, plain
+from ._options import Options
+from ._roles import assign_roles, could_be_temperature, listed, plain
 from ._split import split
-from ._tree import as_array, leaves, map_leaves, nest
+from ._tree import as_array, leaves, map_leaves, nest, pick
 
 Reader = Callable[[list[str]], dict[str, np.ndarray]]
+_PER_STEP = ("observations", "actions", "rewards", "proposed_actions")
 
 
 def from_arrays(names: list[str], read: Reader, options: Options) -> list[Episode]:
@@ -42,11 +44,11 @@ def from_arrays(names: list[str], read: Reader, options: Options) -> list[Episod
     for role, family in roles.families.items():
         parts = {name: arrays[name] for name in family}
         if parts:
-            fields[role] = _as_observations(parts) if role.endswith("observations") else _joined(parts)
+            fields[role] = _as_observations(parts) if role.endswith("observations") else joined(parts)
     if not options.step_column and np.ndim(fields.get("step", 0)) > 1:
         del fields["step"]  # an array named "frame" may hold pictures
     if options.episode_column is not False and _is_stacked(fields):
-        return _unstack(fields)
+        return options.screened(_unstack(fields), (fields["observations"], fields["actions"]))
     rows = len(fields["actions"])
     fields["infos"] = {name: arrays[name] for name in notes if len(arrays.get(name, ())) == rows}
     return split(fields, options)
@@ -59,7 +61,8 @@ def _as_observations(parts: dict[str, np.ndarray]) -> Any:
     return nest(dict(zip(keys if len(set(keys)) == len(keys) else parts, parts.values(), strict=True)))
 
 
-def _joined(parts: dict[str, np.ndarray]) -> np.ndarray:
+def joined(parts: dict[str, np.ndarray]) -> np.ndarray:
+    """One array of actions from several."""
     arrays = list(parts.values())
     if len({len(array) for array in arrays}) > 1:
         raise ValueError(f"{listed(list(parts))} need the same number of rows. Choose with action_columns.")
@@ -71,7 +74,7 @@ def _is_stacked(fields: dict[str, Any]) -> bool:
     shape = fields["actions"].shape
     if len(shape) < 2 or shape[1] < 2:
         return False
-    per_step = [fields[role] for role in fields.keys() & {"rewards", "terminated", "truncated", "done"}]
+    per_step = [fields[role] for role in fields.keys() & {"rewards", *ENDINGS}]
     if per_step:
         return all(array.shape[:2] == shape[:2] for array in per_step)
     return not fields.keys() & {"episode", "firsts", "lasts", "ends"} and all(
@@ -87,9 +90,9 @@ def _unstack(fields: dict[str, Any]) -> list[Episode]:
             if len(array) != count:
                 raise ValueError(f"{name} has {len(array)} episodes, but actions has {count}.")
     episodes = []
-    for index in range(count):
+    for index, row in enumerate(pick(fields, range(count))):
         with naming(index):
-            episodes.append(_trimmed(map_leaves(lambda array: array[index], fields), steps))  # noqa: B023
+            episodes.append(_trimmed(row, steps))
     return episodes
 
 
@@ -98,20 +101,13 @@ def _trimmed(row: dict[str, Any], steps: int) -> Episode:
     length = int(row.get("lengths", steps))
     if not 0 < length <= steps:
         raise ValueError(f"its length must be between 1 and {steps}, got {length}.")
-    for role in row.keys() & {"terminated", "truncated", "done"}:
+    for role in row.keys() & ENDINGS:
         if np.ndim(row[role]) and as_flags(row[role][: length - 1], role).any():
             raise ValueError(
                 f"{role} is set before the last step. Arrays of shape (episodes, steps, ...) hold one "
                 "episode per row; if they are padded, add episode_lengths."
             )
-    per_step = row.keys() & {
-        "observations",
-        "actions",
-        "rewards",
-        "proposed_actions",
-        "terminated",
-        "truncated",
-    }
+    per_step = row.keys() & {*_PER_STEP, "terminated", "truncated"}
     known = map_leaves(
         lambda array: array[: len(array) - steps + length] if np.ndim(array) else array,
         {role: row[role] for role in per_step},

@@ -10,22 +10,19 @@ from ._log import TextError
 
 
 class ArrowLog:
-    """A log in an Arrow table."""
+    """A `Log` in an Arrow table."""
 
     def __init__(self, table: Any) -> None:
         self.table = table.flatten()
         self.names: list[str] = self.table.column_names
 
     def column(self, name: str) -> Any:
-        """A column, still in Arrow's form."""
         return self.table[name]
 
     def numbers(self, name: str) -> np.ndarray:
-        """A column's numbers, with one row per step."""
         return to_numpy(self.column(name), name)
 
     def labels(self, name: str) -> np.ndarray:
-        """A column of episode numbers or names."""
         column = self.column(name)
         if column.null_count:
             raise ValueError(f"{name!r} is blank in {column.null_count} rows. Fill it in on every row.")
@@ -36,28 +33,38 @@ class ArrowLog:
 
 
 class ParquetLog(ArrowLog):
-    """A log in a Parquet file. Columns are read on demand, since unused ones may hold images."""
+    """A log in a Parquet file. All but plain columns are read on demand, as unused ones may hold images."""
 
     def __init__(self, path: Path) -> None:
+        import pyarrow as pa
         import pyarrow.parquet as pq
 
         self._file = pq.ParquetFile(path, page_checksum_verification=True)
-        self._empty = self._file.schema_arrow.empty_table().flatten()
-        self.names = self._empty.column_names
+        fields = [part for field in self._file.schema_arrow for part in field.flatten()]
+        self.names = [field.name for field in fields]
+        self._others = {field.name: field.type for field in fields if not pa.types.is_primitive(field.type)}
         metadata = self._file.metadata
         # Column chunks would give exact sizes, but pyarrow aborts the process when asked for a damaged one.
         size = sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
         check_size(max(size, 8 * metadata.num_rows * metadata.num_columns), "The declared data")
+        self._rows = metadata.num_rows
+        self.table = self._read([name for name in self.names if name not in self._others])
 
     def column(self, name: str) -> Any:
-        column = self._file.read([name], use_threads=False).flatten()[name]
-        if len(column) != self._file.metadata.num_rows:
+        column = (self._read([name]) if name in self._others else self.table)[name]
+        if len(column) != self._rows:
             raise ValueError(f"It is damaged: {name!r} has lost rows. Restore it from a copy.")
         return column
 
     def numbers(self, name: str) -> np.ndarray:
-        to_numpy(self._empty[name], name)  # refuses images by their type, before they are read
+        import pyarrow as pa
+
+        if name in self._others:  # images are refused by their type, before they are read
+            to_numpy(pa.nulls(0, self._others[name]), name)
         return super().numbers(name)
+
+    def _read(self, names: list[str]) -> Any:
+        return self._file.read(names, use_threads=False).flatten()
 
 
 def open_arrow(path: Path) -> Any:
@@ -70,12 +77,25 @@ def open_arrow(path: Path) -> Any:
     return table
 
 
-def to_numpy(column: Any, name: str) -> np.ndarray:
-    """A writable array from a column of numbers, or of equally long (nested) lists. Nulls become NaN."""
+def end_to_end(column: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """A column with a list of steps in each row, as one writable array of steps and each row's length."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    values = column.combine_chunks()
+    if isinstance(column.type, pa.BaseExtensionType):
+        column = pa.chunked_array([chunk.storage for chunk in column.chunks])
+    steps = to_numpy(pc.list_flatten(column), name)
+    return np.require(steps, requirements="W"), pc.list_value_length(column).fill_null(0).to_numpy()
+
+
+def to_numpy(column: Any, name: str) -> np.ndarray:
+    """An array, perhaps read-only, from numbers or from equally long (nested) lists. Nulls become NaN."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    values = column
+    if isinstance(column, pa.ChunkedArray):
+        values = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     shape = [len(values)]
     while True:
         if isinstance(values, pa.ExtensionArray):
@@ -88,7 +108,7 @@ def to_numpy(column: Any, name: str) -> np.ndarray:
         width = int(lengths.max(initial=0))
         if len(shape) == 1 and values.null_count and width:  # a missing action, as on a final row
             present = values.is_valid().to_numpy(zero_copy_only=False)
-            known = to_numpy(pa.chunked_array([values.drop_null()]), name)
+            known = to_numpy(values.drop_null(), name)
             check_size(len(values) * known[0].size * 8, f"The column {name!r}")
             array = np.full((len(values), *known.shape[1:]), np.nan, np.result_type(known, np.float32))
             array[present] = known
@@ -105,4 +125,4 @@ def to_numpy(column: Any, name: str) -> np.ndarray:
         values = values.cast(pa.float64())
     elif not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)):
         raise TextError(f"{name!r} must hold numbers, got {kind}. Name the columns to use.")
-    return values.to_numpy(zero_copy_only=False, writable=True).reshape(shape)
+    return values.to_numpy(zero_copy_only=False).reshape(shape)

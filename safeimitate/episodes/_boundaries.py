@@ -6,15 +6,18 @@ from typing import Any
 import numpy as np
 
 from ._options import Options
-from ._order import order_rows
+from ._order import in_order, order_rows
 from ._tree import leaves
 
-_FLAGS = ("terminated", "truncated", "done")
+ENDINGS = ("terminated", "truncated", "done")
+_CUTS_COMPARED = 200
 
 
 def as_flags(values: np.ndarray, name: str) -> np.ndarray:
     """Booleans from flags that may be floats or have shape (N, 1). A blank is False."""
-    if not (np.isin(values, (0, 1)) | (values != values)).all():
+    if values.dtype == bool:
+        return values
+    if not ((values == 0) | (values == 1) | (values != values)).all():
         raise ValueError(f"{name} must hold only 0 and 1, or False and True.")
     return values == 1
 
@@ -28,18 +31,25 @@ def arrange(fields: dict[str, Any], options: Options, clock: str | None) -> tupl
     """
     rows = len(fields["actions"])
     if "episode" in fields and options.episode_column is not False:
-        names, first, group = np.unique(fields["episode"], return_index=True, return_inverse=True)
-        if names.dtype.kind == "f" and np.isnan(names).any():
-            raise ValueError(f"Row {first[-1]} has no episode number. Fill it in on every row.")
+        column = fields["episode"]
+        if column.dtype.kind == "f" and np.isnan(column).any():
+            raise ValueError(
+                f"Row {np.isnan(column).argmax()} has no episode number. Fill it in on every row."
+            )
+        stops = np.append(np.flatnonzero(column[1:] != column[:-1]) + 1, rows)
+        names, first, owners = np.unique(column[stops - 1], return_index=True, return_inverse=True)
         by_appearance = np.argsort(first)
-        group, labels = np.argsort(by_appearance)[group], names[by_appearance].tolist()
-        labels = [
-            int(label) if isinstance(label, float) and label.is_integer() else label for label in labels
-        ]
+        owners, labels = np.argsort(by_appearance)[owners], names[by_appearance].tolist()
+        if names.dtype.kind == "f":
+            labels = [int(label) if label.is_integer() else label for label in labels]
     else:
         ends = np.zeros(rows, bool) if options.episode_column is False else _marked_ends(fields, options)
-        group = np.r_[0, np.cumsum(ends[:-1])]
-        labels = list(range(group[-1] + 1))
+        stops = np.append(np.flatnonzero(ends[:-1]) + 1, rows)
+        owners, labels = np.arange(len(stops)), list(range(len(stops)))
+    # So far these are runs of rows, and an episode that resumes after another owns several.
+    if len(stops) == len(labels) and in_order(fields, stops):
+        return slice(None), stops, labels
+    group = np.repeat(owners, np.diff(stops, prepend=0))
     return order_rows(fields, group, labels, clock), np.cumsum(np.bincount(group)), labels
 
 
@@ -57,7 +67,7 @@ def jumps(fields: dict[str, Any]) -> np.ndarray:
 def warn_if_out_of_step(observations: Any, stops: np.ndarray) -> None:
     """Warn if the state keeps jumping one row away from the marked boundaries, and not at them."""
     lengths = np.diff(stops, prepend=0)
-    cuts = stops[:-1][(lengths[:-1] > 3) & (lengths[1:] > 3)][:200]
+    cuts = stops[:-1][(lengths[:-1] > 3) & (lengths[1:] > 3)][:_CUTS_COMPARED]
     if len(cuts) < 3:
         return
     near = cuts[:, None] + np.arange(-3, 3)
@@ -86,8 +96,8 @@ def _marked_ends(fields: dict[str, Any], options: Options) -> np.ndarray:
             raise ValueError(f"The episode ends or lengths do not add up to the {rows} actions.")
         ends[stops.astype(int) - 1] = True
     else:
-        for role in _FLAGS:
-            ends |= fields.get(role, False)
+        for role in fields.keys() & ENDINGS:
+            ends |= fields[role]
         if "step" in fields:
             restarts = np.flatnonzero(fields["step"][1:] == fields["step"][0])
             ends[restarts] = True

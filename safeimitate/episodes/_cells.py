@@ -11,25 +11,22 @@ from ._log import BlankError, TextError
 
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
 _MISSING = pa.array(["", "na", "n/a", "null", "none", "#n/a", "#div/0!", "#num!", "#value!", "<na>"])
+_VOTERS = 2000  # cells in each column
 _WORDS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 
 
-def decimal_mark(columns: list[Any], delimiter: str) -> str | None:
-    """The file's decimal mark, or None if no cell shows it: ``1,234`` could be read either way."""
+def decimal_mark(columns: list[Any]) -> str | None:
+    """The decimal mark of these columns, or None if no cell shows it: ``1,234`` could be read either way."""
+    cells = pa.concat_arrays([column[:: max(1, len(column) // _VOTERS)] for column in columns])
     votes = {}
     for mark in ".,":
-        votes[mark] = 0
-        for column in columns:
-            sample = column[:: max(1, len(column) // 2000)]
-            decimal = pc.match_substring_regex(sample, rf"^[+\-−]?[\d.,' ]*[{mark}]\d+([eE][+-]?\d+)?$")
-            grouped = pc.match_substring_regex(sample, _grouped(mark) + "$")
-            votes[mark] += pc.sum(pc.and_not(decimal, grouped)).as_py()
-    if any(votes.values()):
-        return max(votes, key=votes.__getitem__)
-    return "." if delimiter == "," else None
+        decimal = pc.match_substring_regex(cells, rf"^[+\-−]?[\d.,' ]*[{mark}]\d+([eE][+-]?\d+)?$")
+        grouped = pc.match_substring_regex(cells, _grouped(mark) + "$")
+        votes[mark] = pc.sum(pc.and_not(decimal, grouped)).as_py()
+    return max(votes, key=votes.__getitem__) if any(votes.values()) else None
 
 
-def plain_type(cells: Any) -> Any:
+def _plain_type(cells: Any) -> Any:
     """The type that holds these cells as they are written: integer, float, or else text."""
     for kind in (pa.int64(), pa.float64()):
         with suppress(pa.ArrowInvalid):
@@ -39,7 +36,7 @@ def plain_type(cells: Any) -> Any:
 
 def to_numbers(cells: Any, name: str, lines: np.ndarray, decimal: str | None) -> np.ndarray:
     """Integers or floats from a column of text, with NaN for blanks. Cells may be lists: ``[0.1, 0.2]``."""
-    if decimal == "." and (kind := plain_type(cells[:100])) != pa.string():
+    if decimal == "." and (kind := _plain_type(cells[:100])) != pa.string():
         with suppress(pa.ArrowInvalid):
             return cells.cast(kind).to_numpy(zero_copy_only=False, writable=True)
     if (

@@ -9,6 +9,7 @@ from ._folder import check_alike
 from ._imitation import from_arrow, from_trajectory
 from ._load import load_episodes
 from ._minari import FIELDS, from_minari
+from ._options import Options
 from ._saved import write_saved
 
 
@@ -21,7 +22,7 @@ def as_episodes(data: Any) -> list[Episode]:
         return load_episodes(data)
     dataset = getattr(data, "dataset", data)  # imitation's sequence wraps a Hugging Face dataset
     if hasattr(dataset, "with_format"):
-        return from_arrow(dataset.with_format("arrow")[:])
+        return from_arrow(dataset.with_format("arrow")[:], Options(allow_nan=True))
     source = None
     if hasattr(data, "iterate_episodes"):
         source, data = data.id, data.iterate_episodes()

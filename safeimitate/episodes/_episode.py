@@ -1,6 +1,7 @@
 """One recorded episode."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ._tree import as_array, as_tree, leaves, map_leaves
+from ._tree import as_array, as_tree, leaves, map_leaves, pick
 
-_DICTS = (dict, Mapping)  # dict first, since the check for a Mapping is slow
+_INFOS_AT_ONCE = 256
 
 
 class ColumnInfos(Sequence[dict[str, Any]]):
@@ -24,9 +25,11 @@ class ColumnInfos(Sequence[dict[str, Any]]):
 
     def __getitem__(self, index: Any) -> Any:
         t = self._steps[index]
-        if isinstance(t, range):
-            return [self[i] for i in t]
-        return map_leaves(lambda column: column[t], self._columns)
+        return pick(self._columns, t) if isinstance(t, range) else pick(self._columns, [t])[0]
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for start in range(0, len(self), _INFOS_AT_ONCE):
+            yield from self[start : start + _INFOS_AT_ONCE]
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -94,7 +97,8 @@ class Episode:
         if self.infos is not None:
             lazy = isinstance(self.infos, ColumnInfos)
             self.infos = self.infos if lazy else list(self.infos)
-            if len(self.infos) != steps or not (lazy or all(isinstance(i, _DICTS) for i in self.infos)):
+            kinds = () if lazy else set(map(type, self.infos))
+            if len(self.infos) != steps or not all(issubclass(kind, Mapping) for kind in kinds):
                 raise ValueError(f"infos must be a list of {steps} dicts, one per action (none for reset).")
         if self.seed is not None:
             if not isinstance(self.seed, int | np.integer):
@@ -134,6 +138,27 @@ class Episode:
         return dataclasses.replace(self, **fields)
 
 
+def siblings(fields: Mapping[str, Sequence[Any]], **shared: Any) -> list[Episode]:
+    """Episodes cut from the same arrays. ``fields`` holds one value per episode, in its final form.
+
+    Only the first is checked, since checking one costs several times what cutting it does.
+    """
+    first = vars(Episode(**{name: values[0] for name, values in fields.items()}, **shared))
+    states = [first.copy() for _ in fields["actions"]]
+    for name, values in fields.items():
+        for state, value in zip(states, values, strict=True):
+            state[name] = value
+    episodes = [object.__new__(Episode) for _ in states]
+    for episode, state in zip(episodes, states, strict=True):
+        episode.__dict__ = state
+    return episodes
+
+
+def slices(stops: np.ndarray) -> list[slice]:
+    """The runs that end at these rows."""
+    return list(itertools.starmap(slice, itertools.pairwise([0, *stops.tolist()])))
+
+
 def check_finite(episodes: Iterable[Episode], remedy: str = "Repair that episode or leave it out.") -> None:
     """Raise ValueError, naming episode, field and step, at a NaN or infinite observation or action."""
     for index, episode in enumerate(episodes):
@@ -166,6 +191,8 @@ def naming(episode: object) -> Iterator[None]:
 
 
 def _count_sensors(observations: Any, steps: int) -> int:
+    if type(observations) is np.ndarray and observations.size and len(observations) in (steps, steps + 1):
+        return observations.size // len(observations)
     parts = dict(leaves(observations, "observations"))
     for name, array in parts.items():
         if len(array) not in (steps, steps + 1):
@@ -186,18 +213,18 @@ def _per_step(values: Any, name: str, steps: int) -> np.ndarray:
     array = as_array(values, name)
     if len(array) != steps or array.size != steps:
         raise ValueError(f"{name} needs one number for each of {steps} actions, got shape {array.shape}.")
-    return array.reshape(steps)
+    return array if array.ndim == 1 else array.reshape(steps)
 
 
 def _ending(value: Any, name: str, steps: int) -> bool | None:
-    if value is not None and np.ndim(value):
+    if value is not None and type(value) is not bool and np.ndim(value):
         value = _per_step(value, name, steps)[-1]
     return _flag(value, name)
 
 
 def _flag(value: Any, name: str) -> bool | None:
-    if value is None:
-        return None
+    if value is None or type(value) is bool:
+        return value
     if np.ndim(value) or value not in (0, 1):
         raise ValueError(f"{name} must be True, False or None, got {value!r}.")
     return bool(value)

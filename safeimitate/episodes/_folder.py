@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from ._episode import Episode
 from ._imitation import is_imitation_folder
 from ._lerobot import is_lerobot
 from ._minari import minari_folder
-from ._options import comparable, listed, natural
+from ._roles import comparable, listed, natural
 from ._tree import leaves
 
 
@@ -56,10 +57,16 @@ def aligned(episodes: list[Episode]) -> list[Episode]:
 def check_alike(episodes: list[Episode]) -> None:
     """Refuse episodes whose steps differ in shape."""
     for field in ("observations", "actions"):
-        shapes = [{name: a.shape[1:] for name, a in leaves(getattr(e, field), field)} for e in episodes]
+        values = [getattr(episode, field) for episode in episodes]
+        shapes = [v.shape[1:] if isinstance(v, np.ndarray) else _shapes(v, field) for v in values]
         for index, shape in enumerate(shapes):
             if shape != shapes[0]:
                 raise ValueError(
-                    f"In episode {index} ({episodes[index].source}), a step has the shape {shape}, but in "
-                    f"episode 0 it has {shapes[0]}. Load the recordings of one task at a time."
+                    f"In episode {index} ({episodes[index].source}), a step has the shape "
+                    f"{_shapes(values[index], field)}, but in episode 0 it has {_shapes(values[0], field)}. "
+                    "Load the recordings of one task at a time."
                 )
+
+
+def _shapes(tree: Any, name: str) -> dict[str, tuple[int, ...]]:
+    return {part: array.shape[1:] for part, array in leaves(tree, name)}

@@ -1,19 +1,18 @@
-"""HDF5 files: robomimic and Isaac Lab, and flat arrays as in D4RL."""
+"""The arrays in an HDF5 file.
+
+Datasets are opened through h5py's low-level interface: its ``Dataset`` costs three times as much, which is
+most of the time where each episode has arrays of its own.
+"""
 
 import importlib
+import math
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .._archive import check_size
-from ._arrays import from_arrays
-from ._episode import Episode, naming
-from ._options import Options, natural, select
-from ._split import append_row
-from ._tree import nest
 
 
 def optional(module: str) -> Any:
@@ -24,76 +23,75 @@ def optional(module: str) -> Any:
         raise ImportError(f"This format needs {module}: install the extra 'formats'.") from error
 
 
-def read_hdf5(path: Path, options: Options) -> list[Episode]:
-    """Episodes from an HDF5 file."""
-    h5py = optional("h5py")
-    with h5py.File(path, "r") as file:
-        names = dataset_names(file)
-        demos: dict[str, list[str]] = {}
-        for name in names:
-            if match := re.fullmatch(r"(data/[^/]*\d+)/(.+)", name):
-                demos.setdefault(match[1], []).append(match[2])
-        if not demos:
-            return from_arrays(names, lambda used: _read(file, used), options)
-        episodes, total = [], 0
-        for demo in sorted(demos, key=natural):
-            with naming(repr(demo.removeprefix("data/"))):
-                episode, size = _demo(file[demo], demos[demo], options)
-            total += size
-            check_size(total, "The declared data")
-            episodes.append(episode)
-        return episodes
+class Hdf5:
+    """An open file, which counts the bytes read from it against the limit.
+
+    Attributes:
+        names: The paths of its arrays. Links to other files are not followed.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._h5py = optional("h5py")
+        self._file = self._h5py.File(path, "r")
+        self._id, self._bytes = self._file.id, 0
+        self.names: list[str] = []
+
+    def __enter__(self) -> "Hdf5":
+        def visit(name: bytes, info: Any) -> None:
+            if info.type == self._h5py.h5o.TYPE_DATASET:
+                self.names.append(name.decode())
+
+        try:
+            self._h5py.h5o.visit(self._id, visit, info=True)
+        except BaseException:
+            self._file.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def read(self, names: list[str], group: str = "") -> dict[str, np.ndarray]:
+        """The named arrays of a group, all checked before any is allocated."""
+        opened = {name: self.checked(f"{group}/{name}") for name in names}
+        return {name: self._values(*parts) for name, parts in opened.items()}
+
+    def last_row(self, name: str) -> np.ndarray:
+        """The last row of an array, without the others."""
+        dataset, *_ = self.checked(name, rows=1)
+        return self._h5py.Dataset(dataset)[-1]
+
+    def attribute(self, group: str, name: str) -> Any:
+        """An attribute of a group, or None."""
+        present = self._h5py.h5a.exists(self._id, name.encode(), obj_name=group.encode())
+        return self._file[group].attrs[name] if present else None
+
+    def checked(self, name: str, rows: int | None = None) -> tuple[Any, tuple[int, ...], np.dtype]:
+        """A dataset with its shape and type, unless it is too large or was never written.
+
+        A tiny file can declare either. ``rows`` is how many will be read, if not all.
+        """
+        dataset = self._h5py.h5d.open(self._id, name.encode())
+        shape, dtype = dataset.shape, dataset.dtype
+        self._bytes += math.prod(shape if rows is None else (rows, *shape[1:])) * dtype.itemsize
+        check_size(self._bytes, "The declared data")
+        if all(shape) and (dataset.get_create_plist().get_external_count() or not dataset.get_storage_size()):
+            raise ValueError(f"{name} has shape {shape}, but its data are not in this file.")
+        return dataset, shape, dtype
+
+    def _values(self, dataset: Any, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        if dtype.kind not in "biuf":
+            wrapped = self._h5py.Dataset(dataset)
+            is_text = dtype.kind == "O" and self._h5py.check_string_dtype(dtype)
+            return np.asarray(wrapped.asstr()[()], str) if is_text else wrapped[...]
+        array = np.zeros(shape, dtype)  # rows that were never written may be left as they are
+        dataset.read(self._h5py.h5s.ALL, self._h5py.h5s.ALL, array)
+        return array
 
 
-def dataset_names(file: Any) -> list[str]:
-    """The paths of a file's arrays. Links to other files are not followed."""
-    h5py = optional("h5py")
-    names = []
-
-    def visit(name: bytes, info: Any) -> None:
-        if info.type == h5py.h5o.TYPE_DATASET:
-            names.append(name.decode())
-
-    h5py.h5o.visit(file.id, visit, info=True)
-    return names
-
-
-def check_datasets(datasets: Iterable[Any]) -> None:
-    """Refuse arrays that are too large or were never written; a tiny file can declare either."""
-    total = 0
-    for dataset in datasets:
-        total += dataset.nbytes
-        check_size(total, "The declared data")
-        if dataset.size and (dataset.external or not dataset.id.get_storage_size()):
-            raise ValueError(f"{dataset.name} has shape {dataset.shape}, but its data are not in this file.")
-
-
-def _read(group: Any, names: list[str]) -> dict[str, np.ndarray]:
-    datasets = {name: group[name] for name in names}
-    check_datasets(datasets.values())
-    return {
-        name: np.asarray(d.asstr()[()], str) if d.dtype == object else d[...] for name, d in datasets.items()
-    }
-
-
-def _demo(group: Any, names: list[str], options: Options) -> tuple[Episode, int]:
-    """One robomimic demonstration and its size. Its ``dones`` mark success, often on many steps."""
-    keys = [name[4:] for name in names if name == "obs" or name.startswith("obs/")]
-    if not keys:
-        raise ValueError("obs is missing. Extract it first, with robomimic's dataset_states_to_obs.py.")
-    if options.observation_columns:
-        keys = select(keys, options.observation_columns, "observation_columns")
-    sensors = {key: f"obs/{key}".rstrip("/") for key in keys}
-    motors = select(names, options.action_columns or "actions", "action_columns")
-    arrays = _read(group, [*sensors.values(), *motors, *({"rewards"} & set(names))])
-    actions = arrays[motors[0]] if len(motors) == 1 else np.column_stack([arrays[name] for name in motors])
-    observations = nest({key: arrays[name] for key, name in sensors.items()})
-    if all(f"next_{name}" in names and len(arrays[name]) == len(actions) > 0 for name in sensors.values()):
-        following = {key: group[f"next_{name}"] for key, name in sensors.items()}
-        check_datasets(following.values())
-        observations = append_row(observations, nest({key: d[-1] for key, d in following.items()}))
-    success = group.attrs.get("success")  # Isaac Lab's
-    episode = Episode(
-        observations, actions, arrays.get("rewards"), failed=None if success is None else not success
-    )
-    return episode, sum(array.nbytes for array in arrays.values())
+def grouped(names: list[str], pattern: str) -> dict[str, list[str]]:
+    """For each group whose path matches ``pattern``, the paths of the arrays within it."""
+    groups: dict[str, list[str]] = {}
+    for match in filter(None, map(re.compile(f"({pattern})/(.+)").fullmatch, names)):
+        groups.setdefault(match[1], []).append(match[2])
+    return groups

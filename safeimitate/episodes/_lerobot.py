@@ -9,7 +9,8 @@ from typing import Any
 from .._archive import reading
 from ._arrow import ParquetLog
 from ._episode import Episode
-from ._options import Options, natural
+from ._options import Options
+from ._roles import natural
 from ._table import from_log
 
 

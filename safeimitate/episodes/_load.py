@@ -7,35 +7,25 @@ from pathlib import Path
 from typing import Any, Literal
 
 from .._archive import ZIP, first_bytes, is_pickle, reading
+from ._arrays import from_arrays
 from ._arrow import ArrowLog, ParquetLog, open_arrow
-from ._episode import Episode, check_finite
+from ._csv_header import has_header
+from ._episode import Episode
 from ._folder import aligned, check_alike, entries
-from ._hdf5 import read_hdf5
+from ._hdf5 import Hdf5
 from ._imitation import from_arrow, holds_trajectories, is_imitation_folder, read_imitation_folder
 from ._lerobot import is_lerobot, read_lerobot
 from ._minari import minari_folder, read_minari
 from ._npz import PICKLE, read_zip
-from ._options import KEEP_NAN, Options
+from ._options import Options
 from ._record import check_predicate, outcome
+from ._robomimic import read_demos
 from ._table import from_log
 
 _HDF5, _PARQUET, _ARROW = b"\x89HDF\r\n\x1a\n", b"PAR1", (b"ARROW1", b"\xff\xff\xff\xff")
 _LOGS = {".csv", ".tsv", ".npz", ".h5", ".hdf5", ".parquet", ".arrow", ".feather"}
-_NOT_LOGS = {
-    ".md",
-    ".rst",
-    ".py",
-    ".ipynb",
-    ".json",
-    ".jsonl",
-    ".yaml",
-    ".yml",
-    ".html",
-    ".zip",
-    ".xlsx",
-    ".pt",
-    ".pth",
-}
+_NOTES = {".md", ".rst", ".py", ".ipynb", ".json", ".jsonl", ".yaml", ".yml", ".html"}
+_NOT_LOGS = {*_NOTES, ".zip", ".xlsx", ".pt", ".pth"}
 _OTHER_FORMATS = {
     b"version ": "It is a Git LFS pointer, not the data. Fetch that with git lfs pull.",
     b"\x93NUMPY": "It is one array. Save both with numpy.savez(path, observations=..., actions=...).",
@@ -90,9 +80,6 @@ def load_episodes(
     )
     path = Path(path).expanduser()
     episodes = _read(path, options, source=Path(os.path.abspath(path)).name)
-    if not allow_nan:
-        with reading(path):
-            check_finite(episodes, KEEP_NAN)
     if failed is not None:
         for episode in episodes:
             episode.failed = outcome(failed, episode)
@@ -102,11 +89,11 @@ def load_episodes(
 def _read(path: Path, options: Options, source: str) -> list[Episode]:
     with reading(path):
         if folder := minari_folder(path):
-            episodes = read_minari(folder)
+            episodes = options.screened(read_minari(folder))
         elif is_lerobot(path):
             episodes = read_lerobot(path, options)
         elif is_imitation_folder(path):
-            episodes = read_imitation_folder(path)
+            episodes = read_imitation_folder(path, options)
         elif path.is_dir():
             episodes = _read_folder(path, dataclasses.replace(options, in_folder=True))
         else:
@@ -126,15 +113,16 @@ def _read_file(path: Path, options: Options) -> list[Episode]:
     if start.startswith(ZIP):
         return read_zip(path, options)
     if start == _HDF5:
-        return read_hdf5(path, options)
+        with Hdf5(path) as file:
+            return read_demos(file, options) or from_arrays(file.names, file.read, options)
     if start.startswith(_PARQUET):
         return from_log(ParquetLog(path), options)
     if start.startswith(_ARROW):
         table = open_arrow(path)
-        return from_arrow(table) if holds_trajectories(table) else from_log(ArrowLog(table), options)
+        return from_arrow(table, options) if holds_trajectories(table) else from_log(ArrowLog(table), options)
     if is_pickle(start) or start.startswith((b"(lp0\n", b"(dp0\n", b"]q\x00", b"}q\x00")):
         raise ValueError(PICKLE)
-    from ._csv import CsvLog, has_header
+    from ._csv import CsvLog  # which imports pyarrow
 
     for magic, message in _OTHER_FORMATS.items():
         if start.startswith(magic) and not has_header(path, options):
@@ -152,8 +140,6 @@ def _read_folder(folder: Path, options: Options) -> list[Episode]:
 
 def looks_like_episodes(path: Path) -> bool:
     """Whether a file begins like a recording, without reading it all."""
-    from ._csv import has_header
-
     if _is_binary_log(path):
         return True
     return path.suffix.lower() in (".csv", ".tsv", ".txt") and has_header(path, Options())
@@ -166,8 +152,6 @@ def _is_binary_log(path: Path) -> bool:
 
 def _is_log(path: Path, options: Options) -> bool:
     """A file named like a log must load, even if damaged; notes, models and videos are passed over."""
-    from ._csv import has_header
-
     suffix = path.suffix.lower()
     if path.is_dir() or suffix in _LOGS:
         return True

@@ -24,7 +24,7 @@ class Log(Protocol):
         """A column, still in Arrow's form."""
 
     def numbers(self, name: str) -> np.ndarray:
-        """A column's numbers, with one row per step."""
+        """A column's numbers, with one row per step. They may be read-only."""
 
     def labels(self, name: str) -> np.ndarray:
         """A column of episode numbers or names."""

@@ -1,6 +1,7 @@
 """Minari datasets."""
 
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from ._episode import ColumnInfos, Episode, naming
-from ._hdf5 import check_datasets, dataset_names, optional
+from ._hdf5 import Hdf5, grouped, optional
+from ._tree import nest
 
 FIELDS = ("id", "observations", "actions", "rewards", "terminations", "truncations", "infos")
+_MAY_BE_ENCODED = re.compile("uint8|Text")  # images may be stored as JPEG, which Minari itself must read
 
 
 def minari_folder(path: Path) -> Path | None:
@@ -30,12 +33,31 @@ def read_minari(folder: Path) -> list[Episode]:
             "It does not store its spaces, and Minari would find them by running code that the file names. "
             "If you trust it, open it with minari.load_dataset() and use that object."
         )
+    numbers, source = range(metadata["total_episodes"]), metadata.get("dataset_id")
     if metadata["data_format"] == "hdf5":
-        with optional("h5py").File(folder / "main_data.hdf5", "r") as file:
-            check_datasets(file[name] for name in dataset_names(file))
+        with Hdf5(folder / "main_data.hdf5") as file:
+            if not _MAY_BE_ENCODED.search(f"{metadata['observation_space']} {metadata['action_space']}"):
+                groups = grouped(file.names, r"episode_\d+")
+                return [from_minari(_stored(file, groups, number), source) for number in numbers]
+            for name in file.names:
+                file.checked(name)
     storage = optional("minari.dataset.minari_storage").MinariStorage.read(folder)
-    stored = storage.get_episodes(range(metadata["total_episodes"]))
-    return [from_minari(data, metadata.get("dataset_id")) for data in stored]
+    return [from_minari(data, source) for data in storage.get_episodes(numbers)]
+
+
+def _stored(file: Hdf5, groups: dict[str, list[str]], number: int) -> dict[str, Any]:
+    """What Minari's own reader gives for an episode of plain arrays."""
+    group = f"episode_{number}"
+    data = nest(file.read(groups[group], group))
+    return {"infos": None, **data, "id": number, "observations": _with_tuples(data["observations"])}
+
+
+def _with_tuples(tree: Any) -> Any:
+    if not isinstance(tree, dict):
+        return tree
+    if all(key.startswith("_index_") for key in tree):
+        return tuple(_with_tuples(tree[f"_index_{index}"]) for index in range(len(tree)))
+    return {key: _with_tuples(branch) for key, branch in tree.items()}
 
 
 def from_minari(data: Mapping[str, Any], source: str | None) -> Episode:

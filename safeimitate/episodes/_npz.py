@@ -23,12 +23,11 @@ def read_zip(path: Path, options: Options) -> list[Episode]:
     with zipfile.ZipFile(path) as archive:
         members = archive.namelist()
         if HEADER in members:
-            return read_saved(path)
+            return read_saved(path, options)
         names = [member.removesuffix(".npy") for member in members if member.endswith(".npy")]
         if {"obs", "acts", "indices"} <= set(names):
-            return from_npz(
-                read_arrays(archive, [n for n in ("obs", "acts", "indices", "rews") if n in names])
-            )
+            used = [name for name in ("obs", "acts", "indices", "rews") if name in names]
+            return from_npz(read_arrays(archive, used), options)
         if names:
             return from_arrays(names, partial(read_arrays, archive), options)
     if "policy.pth" in members:

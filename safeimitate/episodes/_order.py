@@ -9,6 +9,17 @@ from ._times import shown
 from ._tree import leaves
 
 
+def in_order(fields: dict[str, Any], stops: np.ndarray) -> bool:
+    """Whether episodes that end at ``stops`` need no closer look: they have no clock, or count by one."""
+    if "step" not in fields:
+        return "time" not in fields
+    if fields["step"].dtype.kind != "i":
+        return False
+    odd = np.diff(fields["step"]) != 1
+    odd[stops[:-1] - 1] = False
+    return not odd.any()
+
+
 def order_rows(fields: dict[str, Any], group: np.ndarray, labels: list[Any], column: str | None) -> Any:
     """The order that puts the rows episode by episode. ``column`` names the one that holds step or time."""
     scattered = bool((np.diff(group) < 0).any())

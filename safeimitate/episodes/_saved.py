@@ -6,6 +6,7 @@ infos cost a few arrays, and the header only describes how to put them back toge
 
 import dataclasses
 import itertools
+import operator
 import os
 import warnings
 from collections.abc import Mapping
@@ -14,23 +15,27 @@ from typing import Any
 import numpy as np
 
 from .._archive import read_archive, write_archive
-from ._episode import ColumnInfos, Episode
+from ._episode import ColumnInfos, Episode, slices
+from ._options import Options
+from ._tree import pick
 
 _KIND, _VERSION = "episodes", 1
 _FIELDS = [field.name for field in dataclasses.fields(Episode)]
+_VALUES = operator.attrgetter(*_FIELDS)
 
 
 def write_saved(episodes: list[Episode], path: str | os.PathLike[str]) -> None:
     """Write every field of every episode."""
     arrays: dict[str, np.ndarray] = {}
-    layout = _encode([{name: getattr(episode, name) for name in _FIELDS} for episode in episodes], arrays)
+    layout = _encode([dict(zip(_FIELDS, _VALUES(episode), strict=True)) for episode in episodes], arrays)
     write_archive(path, _KIND, _VERSION, layout, arrays)
 
 
-def read_saved(path: str | os.PathLike[str]) -> list[Episode]:
+def read_saved(path: str | os.PathLike[str], options: Options) -> list[Episode]:
     """Read what :func:`write_saved` wrote."""
     layout, arrays = read_archive(path, _KIND, _VERSION)
-    return [Episode(**fields) for fields in _decode(layout, arrays)]
+    wholes = tuple(arrays.values())
+    return options.screened([Episode(**fields) for fields in _decode(layout, arrays)], wholes)
 
 
 def _signature(value: Any) -> tuple[Any, ...]:
@@ -51,19 +56,38 @@ def _signature(value: Any) -> tuple[Any, ...]:
     return ("object", kind.__name__)
 
 
+def _alike(values: list[Any]) -> bool:
+    """Whether all have one signature. Most columns do, and this is much quicker than finding each one's."""
+    if len(set(map(type, values))) != 1:
+        return False
+    if isinstance(values[0], Mapping):
+        return len(set(map(tuple, values))) == 1
+    if isinstance(values[0], np.ndarray):
+        return len({(value.dtype, value.ndim, value.shape[1:]) for value in values}) == 1
+    return type(values[0]) is not int or _signature(min(values)) == _signature(0) == _signature(max(values))
+
+
+def _grouped(values: list[Any]) -> tuple[Any, dict[tuple[Any, ...], list[Any]]]:
+    """The number of each value's group, and the groups by their signatures."""
+    if _alike(values):
+        return np.zeros(len(values), np.uint8), {_signature(values[0]): values}
+    numbers: dict[tuple[Any, ...], int] = {}
+    tags = [numbers.setdefault(_signature(value), len(numbers)) for value in values]
+    members: list[list[Any]] = [[] for _ in numbers]
+    for tag, value in zip(tags, values, strict=True):
+        members[tag].append(value)
+    return tags, dict(zip(numbers, members, strict=True))
+
+
 def _encode(values: list[Any], arrays: dict[str, np.ndarray]) -> dict[str, Any]:
     def store(array: Any, dtype: Any = None) -> str:
         name = str(len(arrays))
         arrays[name] = np.asarray(array, dtype)
         return name
 
-    numbers: dict[tuple[Any, ...], int] = {}
-    tags = [numbers.setdefault(_signature(value), len(numbers)) for value in values]
-    members: list[list[Any]] = [[] for _ in numbers]
-    for tag, value in zip(tags, values, strict=True):
-        members[tag].append(value)
+    tags, members = _grouped(values)
     groups = []
-    for (kind, *details), group in zip(numbers, members, strict=True):
+    for (kind, *details), group in members.items():
         entry: dict[str, Any] = {"kind": kind}
         if kind in ("array", "list", "tuple"):
             entry["lengths"] = store([len(value) for value in group])
@@ -105,8 +129,13 @@ def _decode_group(entry: dict[str, Any], count: int, arrays: dict[str, np.ndarra
         return [None] * count
     if kind == "dict":
         columns = [_decode(column, arrays) for column in entry["data"]]
-        rows = zip(*columns, strict=True) if columns else [()] * count
-        return [dict(zip(entry["keys"], row, strict=True)) for row in rows]
+        dicts: list[dict[Any, Any]] = [{} for _ in range(count)]
+        for key, column in zip(entry["keys"], columns, strict=True):
+            if len(column) != count:
+                raise ValueError("It is damaged: its columns differ in length. Restore it from a copy.")
+            for each, value in zip(dicts, column, strict=True):
+                each[key] = value
+        return dicts
     data: Any = _decode(entry["data"], arrays) if kind in ("list", "tuple") else arrays.pop(entry["data"])
     if kind in ("number", "scalar", "text"):
         if data.shape != (count,):
@@ -117,5 +146,5 @@ def _decode_group(entry: dict[str, Any], count: int, arrays: dict[str, np.ndarra
     lengths = arrays.pop(entry["lengths"])
     if lengths.sum() != len(data) or (lengths < 0).any():
         raise ValueError("It is damaged: its lengths do not add up. Restore it from a copy.")
-    parts = [data[start:stop] for start, stop in itertools.pairwise([0, *np.cumsum(lengths).tolist()])]
+    parts = pick(data, slices(np.cumsum(lengths)))
     return list(map(tuple, parts)) if kind == "tuple" else parts

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ._boundaries import arrange, as_flags, jumps, warn_if_out_of_step
-from ._episode import ColumnInfos, Episode, naming, non_finite
+from ._boundaries import ENDINGS, arrange, as_flags, jumps, warn_if_out_of_step
+from ._episode import ColumnInfos, Episode, naming, non_finite, siblings, slices
 from ._options import KEEP_NAN, Options
-from ._tree import leaves, map_leaves
+from ._tree import all_finite, append_row, leaves, map_leaves, pick
 
-_FLAGS = ("terminated", "truncated", "done", "lasts", "firsts", "failed")
+_FLAGS = (*ENDINGS, "lasts", "firsts", "failed")
 _PER_EPISODE = ("ends", "lengths")
 
 
@@ -37,36 +37,39 @@ def split(fields: dict[str, Any], options: Options, clock: str | None = None, **
     if padded and fields["actions"].shape[1:] == (1,) and _whole(np.delete(fields["actions"], stops - 1)):
         for role in fields.keys() & {"actions", "proposed_actions"}:  # only the blanks made them floats
             fields[role] = np.nan_to_num(fields[role][:, 0]).astype(np.int64)
-    # One pass over everything spares a search of each episode.
+    each = _per_episode(fields, stops, extra, padded)
+    if finals is not None and not padded:
+        each["observations"] = list(map(append_row, each["observations"], pick(finals, range(len(stops)))))
+    if outcomes is not None:
+        each["failed"] = outcomes.tolist()
+    with naming(repr(labels[0])):
+        episodes = siblings(each, **names)
     recorded = (fields["observations"], fields["actions"], () if finals is None else finals)
-    suspect = not (options.allow_nan or all(np.isfinite(array).all() for _, array in leaves(recorded, "")))
-    episodes = []
-    for index, (start, stop) in enumerate(zip([0, *stops[:-1].tolist()], stops.tolist(), strict=True)):
-        seen = slice(start + index, stop + index + 1) if extra else slice(start, stop)
-        observations = map_leaves(itemgetter(seen), fields["observations"])
-        if finals is not None and not padded:
-            observations = append_row(observations, map_leaves(itemgetter(index), finals))
-        acted = slice(start, stop - padded)
-        known = {role: fields[role][acted] for role in ("rewards", "proposed_actions") if role in fields}
-        for role in ("terminated", "truncated"):
-            if role in fields:
-                known[role] = fields[role][stop - 1 - padded : stop].any()
-        if "failed" in fields or outcomes is not None:
-            known["failed"] = fields["failed"][start:stop].any() if outcomes is None else outcomes[index]
-        if fields.get("infos"):
-            known["infos"] = ColumnInfos(map_leaves(itemgetter(acted), fields["infos"]), acted.stop - start)
-        with naming(repr(labels[index])):
-            episodes.append(Episode(observations, fields["actions"][acted], **known, **names))
-            if suspect and (problem := non_finite(episodes[-1])):
-                raise ValueError(f"{problem}. {KEEP_NAN}")
+    if not (options.allow_nan or all_finite(recorded)):
+        for label, episode in zip(labels, episodes, strict=True):
+            if problem := non_finite(episode):
+                raise ValueError(f"In episode {label!r}: {problem}. {KEEP_NAN}")
     return episodes
 
 
-def append_row(tree: Any, row: Any) -> Any:
-    """Observations with one more step."""
-    if isinstance(tree, dict):
-        return {key: append_row(branch, row[key]) for key, branch in tree.items()}
-    return np.concatenate([tree, row[None]])
+def _per_episode(fields: dict[str, Any], stops: np.ndarray, extra: bool, padded: bool) -> dict[str, list]:
+    """Each episode's share of the fields.
+
+    With ``extra``, each has one more observation than rows. If ``padded``, its last row has no action.
+    """
+    rows = slices(stops)
+    seen = slices(stops + np.arange(1, len(stops) + 1)) if extra else rows
+    acted = [slice(run.start, run.stop - 1) for run in rows] if padded else rows
+    each = {"observations": pick(fields["observations"], seen)}
+    for role in fields.keys() & {"actions", "rewards", "proposed_actions"}:
+        each[role] = pick(fields[role], acted)
+    for role in fields.keys() & {"terminated", "truncated"}:
+        each[role] = (fields[role][stops - 1] | fields[role][stops - 1 - padded]).tolist()
+    if "failed" in fields:
+        each["failed"] = np.logical_or.reduceat(fields["failed"], [run.start for run in rows]).tolist()
+    if fields.get("infos"):
+        each["infos"] = list(map(ColumnInfos, pick(fields["infos"], acted), map(len, each["actions"])))
+    return each
 
 
 def _checked(fields: dict[str, Any]) -> dict[str, Any]:

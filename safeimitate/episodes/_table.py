@@ -11,7 +11,8 @@ import numpy as np
 
 from ._episode import Episode
 from ._log import BlankError, Log, TextError
-from ._options import Options, Roles, assign_roles, describes_a_family, listed, plain
+from ._options import Options
+from ._roles import Roles, assign_roles, describes_a_family, listed, plain
 from ._split import split
 from ._times import find_clock, read_times
 
@@ -34,7 +35,7 @@ def from_log(log: Log, options: Options, part_names: dict[str, list[str]] | None
                 fields[role] = read_times(log, name)
         elif role not in ("ends", "lengths"):
             with suppress(BlankError):
-                fields[role] = log.numbers(name)
+                fields[role] = _writable(log.numbers(name))
     guessing = not options.observation_columns
     usual = roles.families["observations"] if guessing else []
     candidates = roles.possible_sensors if guessing else roles.families["observations"]
@@ -58,7 +59,7 @@ def from_log(log: Log, options: Options, part_names: dict[str, list[str]] | None
     for name in roles.rest:
         if name and name not in families["observations"]:
             with suppress(ValueError):
-                fields["infos"][name] = log.numbers(name)
+                fields["infos"][name] = _writable(log.numbers(name))
     if not len(next(iter(families["actions"].values()))):
         raise ValueError("It has column names but no rows.")
     fields |= {role: _side_by_side(columns) for role, columns in families.items() if columns}
@@ -126,10 +127,14 @@ def _sensors(log: Log, names: list[str], roles: Roles) -> dict[str, np.ndarray]:
     return sensors
 
 
+def _writable(array: np.ndarray) -> np.ndarray:
+    return np.require(array, requirements="W")
+
+
 def _side_by_side(columns: dict[str, np.ndarray]) -> np.ndarray:
     arrays = list(columns.values())
     if len(arrays) == 1 and (arrays[0].ndim > 1 or arrays[0].dtype.kind != "f"):
-        return arrays[0]  # one column of whole numbers is Discrete, which has no further axis
+        return _writable(arrays[0])  # one column of whole numbers is Discrete, which has no further axis
     arrays = [array.reshape(len(array), -1) for array in arrays]
     joined = np.empty((len(arrays[0]), sum(array.shape[1] for array in arrays)), np.result_type(*arrays))
     for start in range(0, len(joined), _ROWS_IN_CACHE):

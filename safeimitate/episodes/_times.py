@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ._log import BlankError, Log, TextError
-from ._options import could_be_temperature, listed
+from ._roles import could_be_temperature, listed
 
 _DAY = 86_400 * 10**9  # nanoseconds
 _NO_DATE = "1970-01-01"

@@ -1,6 +1,6 @@
 """Observations as trees: dicts and tuples, possibly nested, with arrays as their leaves."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,27 @@ def leaves(tree: Any, name: str) -> Iterator[tuple[str, Any]]:
         yield name, tree
 
 
+def all_finite(tree: Any) -> bool:
+    """Whether no leaf holds NaN or an infinite value."""
+    return all(array.dtype.kind != "f" or np.isfinite(array).all() for _, array in leaves(tree, ""))
+
+
+def pick(tree: Any, indices: Sequence[Any]) -> list[Any]:
+    """For each row number or slice, the tree of that part of every leaf."""
+    if not isinstance(tree, dict | tuple):
+        return [tree[index] for index in indices]
+    branches = [pick(branch, indices) for branch in (tree.values() if isinstance(tree, dict) else tree)]
+    rows = list(zip(*branches, strict=True)) if branches else [()] * len(indices)
+    return [dict(zip(tree, row, strict=True)) for row in rows] if isinstance(tree, dict) else rows
+
+
+def append_row(tree: Any, row: Any) -> Any:
+    """Observations with one more step."""
+    if isinstance(tree, dict):
+        return {key: append_row(branch, row[key]) for key, branch in tree.items()}
+    return np.concatenate([tree, row[None]])
+
+
 def nest(paths: Mapping[str, Any]) -> Any:
     """Nested dicts from keys such as ``"arm/angle"``; the key ``""`` stands for the whole tree."""
     if "" in paths:
@@ -37,7 +58,9 @@ def nest(paths: Mapping[str, Any]) -> Any:
 
 def as_tree(data: Any, name: str) -> Any:
     """A tree of numeric arrays with time first, from such a tree or from a list of per-step trees."""
-    if isinstance(data, np.ndarray) and data.dtype == object and data.ndim:
+    if isinstance(data, np.ndarray):
+        if data.dtype.kind != "O" or not data.ndim:
+            return as_array(data, name)
         data = data.tolist()
     if isinstance(data, list) and data and isinstance(data[0], Mapping | tuple):
         data = _transpose(data, name)
@@ -50,6 +73,8 @@ def as_tree(data: Any, name: str) -> Any:
 
 def as_array(data: Any, name: str) -> np.ndarray:
     """A native-endian numeric array with time first."""
+    if type(data) is np.ndarray and data.ndim and data.dtype.kind in "biuf" and data.dtype.isnative:
+        return data
     if isinstance(data, Mapping):
         raise ValueError(f"{name} must be one array, not a dict. Join its parts with numpy.concatenate.")
     try:

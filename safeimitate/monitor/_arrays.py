@@ -1,6 +1,6 @@
 """Named tuples of arrays to and from a file, and the checks that keep kernels in bounds on what is read."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,13 +15,18 @@ Bundle = TypeVar("Bundle")
 
 
 def flatten(bundle: Any, prefix: str) -> dict[str, np.ndarray]:
-    if not isinstance(bundle, tuple):
-        return {prefix: np.asarray(bundle)}
-    parts = (flatten(part, f"{prefix}.{name}") for name, part in bundle._asdict().items())  # type: ignore[attr-defined]
-    return {name: array for part in parts for name, array in part.items()}
+    """The arrays of a named tuple, possibly nested, under names such as ``prefix.units.scale``."""
+    arrays = {}
+    for name, part in zip(bundle._fields, bundle, strict=True):
+        if isinstance(part, tuple):
+            arrays |= flatten(part, f"{prefix}.{name}")
+        else:
+            arrays[f"{prefix}.{name}"] = np.asarray(part)
+    return arrays
 
 
 def rebuild(kind: type[Bundle], arrays: Mapping[str, np.ndarray], prefix: str) -> Bundle:
+    """The inverse of `flatten`."""
     if issubclass(kind, tuple):
         fields = kind.__annotations__.items()
         return kind(*(rebuild(part, arrays, f"{prefix}.{name}") for name, part in fields))  # type: ignore[return-value]
@@ -38,17 +43,23 @@ def require(holds: object, what: str) -> None:
 
 def shaped(dtype: type, shape: tuple[int, ...], *arrays: np.ndarray) -> bool:
     """Whether all have this type and shape, and no NaN."""
-    return all(
-        array.dtype == dtype and array.shape == shape and not np.isnan(array).any() for array in arrays
-    )
+    if not all(array.dtype == dtype and array.shape == shape for array in arrays):
+        return False
+    return arrays[0].dtype.kind != "f" or not np.count_nonzero(np.isnan(_joined(arrays)))
+
+
+def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """One test of many small arrays is much quicker than a test of each."""
+    return np.concatenate(arrays, axis=None) if len(arrays) > 1 else arrays[0]
 
 
 def _within(indices: np.ndarray, low: int, end: int) -> bool:
-    return bool(((low <= indices) & (indices < end)).all())
+    return not np.count_nonzero((indices < low) | (indices >= end))
 
 
 def _positive(*arrays: np.ndarray) -> bool:
-    return all(((array > 0) & (array < np.inf)).all() for array in arrays)
+    values = _joined(arrays)
+    return bool(((values > 0) & (values < np.inf)).all())
 
 
 def check_parts(
@@ -100,17 +111,9 @@ def check_model(model: Model, sensors: Sensors, actions: Actions, signals: int) 
     require(_within(channels.reading, 0, reading_count(signals, a, d)), "a channel's reading")
     require(_within(channels.signal, 0, signals) and _within(channels.column, -1, d), "a channel's signal")
     require(_positive(channels.width, *rates) and np.max(rates) <= 1, "a channel's scale")
-    finite = (
-        *model.clone,
-        *model.dynamics.networks,
-        landmarks,
-        *model.precedents,
-        units.centre,
-        *units[6:],
-        *novelty[1:],
-        *channels[4:],
-    )
-    require(all(np.isfinite(array).all() for array in finite), "a weight")
+    weights = (*model.clone, *model.dynamics.networks, landmarks, *model.precedents)
+    scales = (units.centre, *units[6:], *novelty[1:], *channels[4:])
+    require(np.isfinite(_joined(weights)).all() and np.isfinite(_joined(scales)).all(), "a weight")
     _check_ranges(model, actions)
     require(
         set(channels.signal.tolist()) <= set(np.flatnonzero(model.sources).tolist()), "a channel's signal"

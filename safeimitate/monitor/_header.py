@@ -28,27 +28,28 @@ _FIELDS = {
     "fit_report": FitReport,
     "guarantee": Guarantee | None,
 }
+_RECORDS = {kind: typing.get_type_hints(kind) for kind in (FitReport, Guarantee)}
 
 
 def _is(value: Any, kind: Any) -> bool:
     """Whether JSON data has this type. No number in a header is negative, or past 2**128."""
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin in (types.UnionType, typing.Union):
-        return any(_is(value, option) for option in arguments)
-    if origin is Sequence:
-        return type(value) is list and all(_is(item, arguments[0]) for item in value)
-    if origin is dict:
-        return type(value) is dict and all(_is(item, arguments[1]) for item in value.values())
+    if kind is float:
+        return not value < 0 if type(value) is float else _is(value, int)
+    if kind in (str, int, bool, dict, types.NoneType):
+        return type(value) is kind and (kind is not int or 0 <= value < 2**128)
     if kind in (FitReport, Guarantee):
-        fields = typing.get_type_hints(kind)
+        fields = _RECORDS[kind]
         return (
             type(value) is dict
             and value.keys() == fields.keys()
             and all(_is(value[name], field) for name, field in fields.items())
         )
-    if kind is float:
-        return _is(value, int) or (type(value) is float and not value < 0)
-    return type(value) is kind and (kind is not int or 0 <= value < 2**128)
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin is Sequence:
+        return type(value) is list and all(_is(item, arguments[0]) for item in value)
+    if origin is dict:
+        return type(value) is dict and all(_is(item, arguments[1]) for item in value.values())
+    return origin in (types.UnionType, typing.Union) and any(_is(value, option) for option in arguments)
 
 
 def _declared_size(space: Any) -> int:

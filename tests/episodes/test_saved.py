@@ -67,6 +67,6 @@ def test_any_infos_round_trip(tmp_path_factory, infos):
 def test_objects_and_nan(tmp_path):
     with pytest.warns(UserWarning, match="object in infos is saved as None"):
         save_episodes(Episode([np.nan], [0], infos=[{"handle": object(), "n": 1}]), tmp_path / "x")
-    with pytest.raises(ValueError, match=r"episode 0 .*observations has NaN at step 0.*allow_nan"):
+    with pytest.raises(ValueError, match=r"episode 0: observations has NaN at step 0.*allow_nan"):
         load_episodes(tmp_path / "x")
     assert load_episodes(tmp_path / "x", allow_nan=True)[0].infos == [{"handle": None, "n": 1}]

@@ -1,0 +1,109 @@
+"""The file format of saved episodes and saved monitors.
+
+An archive is an uncompressed zip of ``header.json`` and one ``.npy`` per array, so ``numpy.load`` opens
+it too. The zip's comment is a CRC-32 of every byte before it.
+"""
+
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping
+from typing import IO, Any
+
+import numpy as np
+
+from safeimitate._archive._reading import ZIP, check_size, first_bytes, is_pickle, reading
+from safeimitate._archive._writing import atomic_write
+from safeimitate._archive._zip import BLOCK, npy_pieces, read_arrays, zip_pieces
+
+HEADER = "header.json"
+
+_MAX_HEADER_BYTES = 256 * 2**20
+_CHECKSUM_BYTES = 8
+
+
+def write_archive(
+    path: str | os.PathLike[str],
+    kind: str,
+    version: int,
+    header: dict[str, Any],
+    arrays: Mapping[str, np.ndarray],
+) -> None:
+    """Atomically write a JSON-like ``header`` and numeric or text ``arrays`` to exactly ``path``."""
+    members = {f"{name}.npy": npy_pieces(name, np.asarray(array)) for name, array in arrays.items()}
+    contents = {"kind": kind, "version": version, "arrays": list(arrays), "header": header}
+    text = json.dumps(contents, default=_plain).encode()
+    check_size(len(text), "The header", _MAX_HEADER_BYTES)
+    pieces, size = zip_pieces({HEADER: [text], **members}, _CHECKSUM_BYTES)
+    check_size(size + _CHECKSUM_BYTES, "The file")
+    crc = 0
+    for piece in pieces:
+        crc = zlib.crc32(piece, crc)
+    with atomic_write(path) as file:
+        file.writelines([*pieces, b"%08x" % crc])
+
+
+def read_archive(
+    path: str | os.PathLike[str], kind: str, version: int
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Read an archive of this ``kind`` and at most this ``version``, as ``(header, arrays)``.
+
+    The arrays are native-endian, C-contiguous and writable.
+    """
+    with reading(path):
+        start = first_bytes(path)
+        if is_pickle(start):
+            raise ValueError(f"It is a pickle, which could run code, not a safeimitate {kind} file.")
+        if not start.startswith(ZIP):
+            raise ValueError(f"It is damaged, or not a safeimitate {kind} file.")
+        with open(path, "rb") as file, zipfile.ZipFile(file) as archive:
+            contents = _contents(archive)
+            if contents is None:
+                raise ValueError(f"It is damaged, or not a safeimitate {kind} file.")
+            _check_kind(contents, kind, version)
+            if _checksum(file) != file.read():
+                raise ValueError("It is damaged: its checksum is wrong. Restore it from a copy.")
+            return contents["header"], read_arrays(archive, contents["arrays"], verified=True)
+
+
+def saved_kind(path: str | os.PathLike[str]) -> str | None:
+    """``"monitor"`` or ``"episodes"`` for a file that safeimitate saved."""
+    if not (os.path.isfile(path) and zipfile.is_zipfile(path)):
+        return None
+    with reading(path), zipfile.ZipFile(path) as archive:
+        contents = _contents(archive)
+        return None if contents is None else contents["kind"]
+
+
+def _contents(archive: zipfile.ZipFile) -> dict[str, Any] | None:
+    if HEADER not in archive.namelist():
+        return None
+    check_size(archive.getinfo(HEADER).file_size, "The header", _MAX_HEADER_BYTES)
+    return json.loads(archive.read(HEADER))
+
+
+def _check_kind(contents: dict[str, Any], kind: str, version: int) -> None:
+    if contents["kind"] != kind:
+        raise ValueError(f"It is a safeimitate {contents['kind']} file, but a {kind} file is needed here.")
+    if contents["version"] > version:
+        raise ValueError(
+            f"It has the newer format version {contents['version']}, and this safeimitate reads up to "
+            f"version {version}. Upgrade safeimitate."
+        )
+
+
+def _checksum(file: IO[bytes]) -> bytes:
+    """The checksum of all but the file's last bytes, where it belongs and where this leaves the cursor."""
+    end = file.seek(-_CHECKSUM_BYTES, os.SEEK_END)
+    file.seek(0)
+    crc = 0
+    for start in range(0, end, BLOCK):
+        crc = zlib.crc32(file.read(min(BLOCK, end - start)), crc)
+    return b"%08x" % crc
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    raise ValueError(f"Cannot save a {type(value).__name__}: only numbers, text, lists and dicts are saved.")
