@@ -10,7 +10,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from safeimitate._archive import atomic_write, read_archive, write_archive
+from safeimitate._archive import atomic_write, read_archive, read_arrays, write_archive
 from safeimitate._archive._container import _checksum
 from safeimitate._archive._reading import MAX_BYTES
 
@@ -153,3 +153,25 @@ for path in sys.argv[1:]:
     )
     huge, declared, lying = result.stdout.splitlines()
     assert "past the limit" in huge and "past the limit" in declared and "do not match its shape" in lying
+
+
+def test_numpy_and_zipfile_agree_with_what_is_written(tmp_path):
+    arrays = {"é/wide": np.arange(2.0**16 + 1), "scalar": np.array(3), "turned": np.arange(6).reshape(2, 3).T}
+    write_archive(tmp_path / "x", "monitor", 1, {}, arrays)
+    with zipfile.ZipFile(tmp_path / "x") as archive, np.load(tmp_path / "x") as loaded:
+        assert archive.testzip() is None
+        assert all(np.array_equal(loaded[name], array) for name, array in arrays.items())
+
+
+@pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+@pytest.mark.parametrize("version", [(1, 0), (2, 0)])
+def test_what_numpy_writes_is_read_and_checked(tmp_path, compression, version):
+    array = np.asfortranarray(np.random.default_rng(0).random((200, 300)).astype(">f8"))
+    with zipfile.ZipFile(tmp_path / "x", "w", compression) as archive, archive.open("a.npy", "w") as member:
+        np.lib.format.write_array(member, array, version)
+    with zipfile.ZipFile(tmp_path / "x") as archive:
+        (loaded,) = read_arrays(archive, ["a"]).values()
+        assert np.array_equal(loaded, array) and loaded.dtype.isnative and loaded.flags.c_contiguous
+        archive.getinfo("a.npy").CRC ^= 1
+        with pytest.raises(zipfile.BadZipFile):
+            read_arrays(archive, ["a"])

@@ -104,6 +104,18 @@ def test_imports_run_one_way():
     assert not wrong
 
 
+def test_no_part_imports_what_is_private_to_another():
+    wrong = {
+        f"{path.relative_to(PACKAGE)} imports {'.'.join(name)}"
+        for path in PACKAGE.rglob("*.py")
+        for name in imports(path)
+        if name[0] == "safeimitate"
+        and any(inner.startswith("_") for inner in name[2:])
+        and name[1] != path.relative_to(PACKAGE).parts[0]
+    }
+    assert not wrong
+
+
 def test_the_environments_import_nothing_of_the_monitor():
     paths = list((Path(__file__).parents[1] / "envs").rglob("*.py"))
     assert paths and not [

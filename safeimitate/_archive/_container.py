@@ -6,6 +6,7 @@ it too. The zip's comment is a CRC-32 of every byte before it.
 
 import json
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -21,6 +22,8 @@ HEADER = "header.json"
 
 _MAX_HEADER_BYTES = 256 * 2**20
 _CHECKSUM_BYTES = 8
+# The header is the first member, and the kind its first key.
+_START = re.compile(ZIP + rb'.{26}header\.json.*?\{"kind": "(\w+)"', re.DOTALL)
 
 
 def write_archive(
@@ -58,32 +61,26 @@ def read_archive(
         if not start.startswith(ZIP):
             raise ValueError(f"It is damaged, or not a safeimitate {kind} file.")
         with open(path, "rb") as file, zipfile.ZipFile(file) as archive:
-            contents = _contents(archive)
-            if contents is None:
-                raise ValueError(f"It is damaged, or not a safeimitate {kind} file.")
-            _check_kind(contents, kind, version)
+            contents = _contents(archive, kind, version)
             if _checksum(file) != file.read():
                 raise ValueError("It is damaged: its checksum is wrong. Restore it from a copy.")
             return contents["header"], read_arrays(archive, contents["arrays"], verified=True)
 
 
 def saved_kind(path: str | os.PathLike[str]) -> str | None:
-    """``"monitor"`` or ``"episodes"`` for a file that safeimitate saved."""
-    if not (os.path.isfile(path) and zipfile.is_zipfile(path)):
+    """``"monitor"`` or ``"episodes"`` for a file that safeimitate saved, even if it was damaged since."""
+    if not os.path.isfile(path):
         return None
-    with reading(path), zipfile.ZipFile(path) as archive:
-        contents = _contents(archive)
-        return None if contents is None else contents["kind"]
+    with open(path, "rb") as file:
+        found = _START.match(file.read(256))
+    return found[1].decode() if found else None
 
 
-def _contents(archive: zipfile.ZipFile) -> dict[str, Any] | None:
+def _contents(archive: zipfile.ZipFile, kind: str, version: int) -> dict[str, Any]:
     if HEADER not in archive.namelist():
-        return None
+        raise ValueError(f"It is damaged, or not a safeimitate {kind} file.")
     check_size(archive.getinfo(HEADER).file_size, "The header", _MAX_HEADER_BYTES)
-    return json.loads(archive.read(HEADER))
-
-
-def _check_kind(contents: dict[str, Any], kind: str, version: int) -> None:
+    contents = json.loads(archive.read(HEADER))
     if contents["kind"] != kind:
         raise ValueError(f"It is a safeimitate {contents['kind']} file, but a {kind} file is needed here.")
     if contents["version"] > version:
@@ -91,6 +88,7 @@ def _check_kind(contents: dict[str, Any], kind: str, version: int) -> None:
             f"It has the newer format version {contents['version']}, and this safeimitate reads up to "
             f"version {version}. Upgrade safeimitate."
         )
+    return contents
 
 
 def _checksum(file: IO[bytes]) -> bytes:

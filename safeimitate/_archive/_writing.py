@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+_BUFFER = 2**16  # bytes
+
 
 def writable(path: str | os.PathLike[str]) -> Path:
     """The file that ``path`` leads to, once it is known to be a place for one."""
@@ -28,7 +30,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     target = writable(path)
     temporary = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex[:12]}.tmp")
     try:
-        with open(temporary, "xb") as file:
+        with open(temporary, "xb", buffering=_BUFFER) as file:
             if target.exists():
                 shutil.copymode(target, temporary)
             yield file

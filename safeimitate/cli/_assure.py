@@ -10,6 +10,7 @@ import click
 import safeimitate as si
 from safeimitate.cli import _options as options
 from safeimitate.cli._command import CHECK_FAILED, Answer, command
+from safeimitate.cli._outputs import check_output
 
 
 def _trial(
@@ -28,7 +29,6 @@ def _trial(
     """The monitor, and the arguments that `evaluate` and `certify` share."""
     from safeimitate.cli import _conditions as conditions
     from safeimitate.cli import _inputs as inputs
-    from safeimitate.cli._outputs import check_output
 
     if output is not None:
         check_output(output, [monitor_path])

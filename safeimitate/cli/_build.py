@@ -9,6 +9,7 @@ import safeimitate as si
 from safeimitate.cli import _options as options
 from safeimitate.cli._command import Answer, command, working
 from safeimitate.cli._describe import findings_data, monitor_data
+from safeimitate.cli._outputs import check_output, forced, save_monitor
 
 _FOR_ROLLOUTS = ("count", "policy", "deterministic", "max_steps", "seed", "jobs")
 
@@ -34,7 +35,6 @@ def fit(
     DEMOS are files or folders in any format that load_episodes reads.
     """
     from safeimitate.cli import _inputs as inputs
-    from safeimitate.cli._outputs import check_output
 
     check_output(output, demos, "monitor")
     spaces = []
@@ -46,7 +46,7 @@ def fit(
         *spaces, seed=seed, signals=signals or si.SIGNALS, ignore=inputs.sensors(ignore, episodes)
     )
     with working("Fitting"):
-        monitor.fit(episodes).save(output)
+        save_monitor(monitor.fit(episodes), output)
     text = f"{monitor.fit_report}\nWrote {output}. It raises no alarm until you run safeimitate calibrate."
     return Answer(text, {"output": str(output), **monitor_data(monitor)})
 
@@ -91,7 +91,6 @@ def calibrate(
     count, policy, deterministic, max_steps, seed, jobs = map(rest.pop, _FOR_ROLLOUTS)
 
     from safeimitate.cli import _inputs as inputs
-    from safeimitate.cli._outputs import check_output
 
     check_output(output or monitor_path, recorded if in_place else [monitor_path, *recorded], "monitor")
     monitor = si.SafetyMonitor.load(monitor_path)
@@ -106,7 +105,7 @@ def calibrate(
         )
     output = output or monitor_path
     with working("Calibrating"):
-        monitor.calibrate(episodes, alpha, confidence=confidence, stretch=stretch).save(output)
+        save_monitor(monitor.calibrate(episodes, alpha, confidence=confidence, stretch=stretch), output)
     return Answer(f"{monitor.guarantee}\nWrote {output}.", {"output": str(output), **monitor_data(monitor)})
 
 
@@ -147,7 +146,6 @@ def from_logs(
     LOGS must come from the policy or person that will be guarded.
     """
     from safeimitate.cli import _inputs as inputs
-    from safeimitate.cli._outputs import check_output
 
     check_output(output, logs, "monitor")
     if page is not None:
@@ -164,12 +162,13 @@ def from_logs(
             folds=folds,
             order=order,
             held_out=held_out,
-            report=page,
             seed=seed,
             ignore=inputs.sensors(ignore, episodes),
             signals=signals or si.SIGNALS,
         )
-    result.monitor.save(output)
+    save_monitor(result.monitor, output)
+    if page is not None:
+        result.write(page, force=forced())
     data = {
         "output": str(output),
         "report": page and str(page),

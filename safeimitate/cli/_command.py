@@ -21,6 +21,7 @@ _AS_OPTIONS = {
     r"\b(observation|action)_columns\b": r"--\1-columns",
     r"\bmax_steps to rollout\(\)": "--max-steps",
     r"\bn_jobs=": "--jobs ",
+    r"\bforce=True": "--force",
     r", or pass allow_nan=True to score it as it is": "; only score and report take it as it is",
     r"failed=lambda e: e\.terminated": "--failed terminated",
     r"with si\.rollout\(\)": "with --env and --episodes",
@@ -44,6 +45,8 @@ def printable(text: str) -> str:
 def _strict(value: Any) -> Any:
     """JSON has no infinity or NaN, so they become null."""
     if hasattr(value, "tolist"):
+        if value.dtype.kind == "b" or (value.dtype.kind == "f" and (abs(value) < math.inf).all()):
+            return value.tolist()
         value = value.tolist()
     if isinstance(value, dict):
         return {key: _strict(item) for key, item in value.items()}
@@ -76,7 +79,8 @@ def command(function: Callable[..., Answer]) -> click.Command:
             _complain("Error", "Interrupted." if interrupted else error)
             sys.exit(INTERRUPTED if interrupted else MISTAKE)
         if as_json:
-            click.echo(json.dumps(_strict(answer.data), allow_nan=False, indent=1))
+            indent = 1 if sys.stdout.isatty() else None  # indenting is several times slower
+            click.echo(json.dumps(_strict(answer.data), allow_nan=False, indent=indent))
         else:
             encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
             click.echo(printable(answer.text).encode(encoding, "backslashreplace").decode(encoding))

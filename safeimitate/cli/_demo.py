@@ -6,6 +6,7 @@ import click
 
 from safeimitate.cli import _options as options
 from safeimitate.cli._command import Answer, command
+from safeimitate.cli._outputs import check_output
 
 
 @command
@@ -19,7 +20,6 @@ def demo(output: Path, averted: Path | None, count: int, seed: int) -> Answer:
 
     It runs on CartPole, and needs no files and no downloads.
     """
-    from safeimitate.cli._outputs import check_output
     from safeimitate.cli._showcase import showcase
 
     for path in filter(None, (output, averted)):

@@ -9,6 +9,7 @@ import safeimitate as si
 from safeimitate.cli import _options as options
 from safeimitate.cli._command import CHECK_FAILED, Answer, command, working
 from safeimitate.cli._describe import columns, findings_data, monitor_data, tally
+from safeimitate.cli._outputs import check_output, forced
 
 _recorded = click.argument("recorded", metavar="EPISODES...", nargs=-1, required=True, type=options.EXISTING)
 _fail_on_alarm = click.option("--fail-on-alarm", is_flag=True, help="Exit with 3 if any episode alarms.")
@@ -32,24 +33,19 @@ def score(
 
     monitor = inputs.calibrated(monitor_path)
     episodes = inputs.read(recorded, reading, allow_nan=True)
-    findings = score_all(monitor, dict(enumerate(episodes)))
+    findings, values = [], []
+    for found, trace in score_all(monitor, dict(enumerate(episodes))):
+        findings.append(found)
+        if traces:
+            values.append(
+                {name: getattr(trace, name) for name in ("alarm", "p_value", "statistic", "signals")}
+            )
     data = findings_data(findings)
-    for entry, episode in zip(data["episodes"], episodes if traces else (), strict=False):
-        trace = monitor.score(episode)
-        entry["trace"] = {name: getattr(trace, name) for name in ("alarm", "p_value", "statistic", "signals")}
+    for entry, each in zip(data["episodes"], values, strict=False):
+        entry["trace"] = each
     header = ("episode", "steps", "alarm at", "cause", "sensor", "p-value", "source")
-    rows = [
-        (
-            one.episode,
-            one.steps,
-            one.first_alarm,
-            one.cause,
-            one.sensor_name,
-            one.p_value,
-            one.source,
-        )
-        for one in findings
-    ]
+    fields = ("episode", "steps", "first_alarm", "cause", "sensor_name", "p_value", "source")
+    rows = [[getattr(found, field) for field in fields] for found in findings]
     text = f"{columns([header, *rows])}\n{tally(findings, monitor)}"
     return Answer(text, data, CHECK_FAILED if fail_on_alarm and data["alarms"] else 0)
 
@@ -78,12 +74,11 @@ def report(
     demonstration. It needs no network and no scripts.
     """
     from safeimitate.cli import _inputs as inputs
-    from safeimitate.cli._outputs import check_output
 
     check_output(output, [monitor_path, *recorded])
     monitor = inputs.calibrated(monitor_path)
     episodes = inputs.read(recorded, reading, allow_nan=True)
-    findings = si.write_report(monitor, episodes, output, title=title, details=details)
+    findings = si.write_report(monitor, episodes, output, title=title, details=details, force=forced())
     data = {"output": str(output), **findings_data(findings)}
     text = f"{tally(findings, monitor)}\nWrote {output}."
     return Answer(text, data, CHECK_FAILED if fail_on_alarm and data["alarms"] else 0)
@@ -135,6 +130,6 @@ def _on_episodes(path: Path, reading: dict[str, Any]) -> Answer:
 @options.reading
 def info(path: Path, **reading: Any) -> Answer:
     """Describe a monitor, or a file or folder of episodes."""
-    from safeimitate.cli._outputs import saved_kind
+    from safeimitate._archive import saved_kind
 
     return _on_monitor(path) if saved_kind(path) == "monitor" else _on_episodes(path, reading)

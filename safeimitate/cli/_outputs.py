@@ -1,23 +1,31 @@
-"""Keeping an output off the user's monitors and episodes."""
+"""Outputs, which replace another kind of file only under ``--force``."""
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from safeimitate._archive import saved_kind
 from safeimitate.cli._options import FORCED
+
+if TYPE_CHECKING:
+    from safeimitate.monitor import SafetyMonitor
+
+
+def forced() -> bool:
+    return click.get_current_context().meta[FORCED]
 
 
 def check_output(path: Path, inputs: Iterable[Path] = (), kind: str | None = None) -> None:
-    """Refuse a ``path`` that is an input or, without ``--force``, holds data of another ``kind``."""
     from safeimitate import report
-    from safeimitate.episodes import looks_like_episodes
 
-    report.check_output(path, inputs)
-    if not path.is_file() or click.get_current_context().meta.get(FORCED):
-        return
-    found = saved_kind(path) or ("episodes" if looks_like_episodes(path) else None)
-    if found not in (None, kind):
-        held = "a monitor" if found == "monitor" else "episodes or other data"
-        raise ValueError(f"{path} holds {held}. Choose another name, or pass --force to replace it.")
+    report.check_output(path, inputs, kind, forced())
+
+
+def save_monitor(monitor: "SafetyMonitor", path: Path) -> None:
+    """``monitor.save(path)``, after `check_output`."""
+    from safeimitate._archive import saved_kind
+
+    if forced() and saved_kind(path) != "monitor":
+        path.resolve().unlink(missing_ok=True)  # save would refuse to replace it
+    monitor.save(path)

@@ -9,11 +9,9 @@ from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
 from safeimitate.episodes import Episode
-from safeimitate.monitor import Trace
-from safeimitate.monitor._plot import ALARM, GUIDE, draw_statistic
-from safeimitate.report import check_output
+from safeimitate.monitor import ALARM_COLOUR, GUIDE_COLOUR, Trace, draw_statistic
 
-_SAFE = "#1b7f4b"
+_SAFE_COLOUR = "#1b7f4b"
 _FALLEN = 12  # degrees, at which CartPole ends an episode
 
 
@@ -33,7 +31,6 @@ class Pair(NamedTuple):
 
 
 def check_picture(path: Path) -> None:
-    check_output(path)
     if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
         raise ValueError(f"Cannot draw {path}: give it the suffix of a picture, such as .png or .svg.")
 
@@ -64,7 +61,10 @@ def draw_averted(pair: Pair, path: Path) -> None:
 
 
 def _draw_pole(axes: Axes, pair: Pair) -> None:
-    for episode, name, colour in ((pair.bare, "unguarded", ALARM), (pair.guarded, "guarded", _SAFE)):
+    for episode, name, colour in (
+        (pair.bare, "unguarded", ALARM_COLOUR),
+        (pair.guarded, "guarded", _SAFE_COLOUR),
+    ):
         angles = np.degrees([info["true_observation"][2] for info in episode.infos or ()])
         label = f"{name}: {'fails' if episode.failed else 'stays up'}"
         axes.plot(np.arange(len(angles)) + 1, angles, color=colour, linewidth=2, label=label)
@@ -72,9 +72,13 @@ def _draw_pole(axes: Axes, pair: Pair) -> None:
             axes.plot(len(angles), angles[-1], "X", color=colour, markersize=10)
     for side in (-1, 1):
         axes.axhspan(side * _FALLEN, side * 16, color="0.9", linewidth=0)
-    axes.axvline(pair.onset or 0, color=GUIDE, linestyle=":", linewidth=1.3, label="the policy turns erratic")
+    axes.axvline(
+        pair.onset or 0, color=GUIDE_COLOUR, linestyle=":", linewidth=1.3, label="the policy turns erratic"
+    )
     if pair.trace.first_alarm is not None:
-        axes.axvline(pair.trace.first_alarm, color=GUIDE, linewidth=1, label="alarm: the backup takes over")
+        axes.axvline(
+            pair.trace.first_alarm, color=GUIDE_COLOUR, linewidth=1, label="alarm: the backup takes over"
+        )
     axes.set(ylabel="pole angle (degrees)", ylim=(-16, 16), yticks=[-_FALLEN, 0, _FALLEN])
     axes.set_title("One CartPole seed, with and without the guard", loc="left")
     axes.legend(loc="best", fontsize="small")

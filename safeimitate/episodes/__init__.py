@@ -2,7 +2,7 @@
 
 from ._convert import as_episodes, save_episodes
 from ._episode import Episode, check_finite, naming, non_finite
-from ._load import load_episodes, looks_like_episodes
+from ._load import check_replaceable, load_episodes
 from ._policy import Policy, as_policy
 from ._record import snapshot
 from ._roles import comparable
@@ -16,10 +16,10 @@ __all__ = [
     "as_episodes",
     "as_policy",
     "check_finite",
+    "check_replaceable",
     "comparable",
     "leaves",
     "load_episodes",
-    "looks_like_episodes",
     "map_leaves",
     "naming",
     "non_finite",

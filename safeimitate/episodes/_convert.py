@@ -7,7 +7,7 @@ from typing import Any
 from ._episode import Episode, naming
 from ._folder import check_alike
 from ._imitation import from_arrow, from_trajectory
-from ._load import load_episodes
+from ._load import check_replaceable, load_episodes
 from ._minari import FIELDS, from_minari
 from ._options import Options
 from ._saved import write_saved
@@ -55,4 +55,5 @@ def save_episodes(episodes: Any, path: str | os.PathLike[str]) -> None:
     if not episodes:
         raise ValueError("There are no episodes to save.")
     check_alike(episodes)
+    check_replaceable(path, "episodes")
     write_saved(episodes, path)

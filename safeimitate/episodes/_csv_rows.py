@@ -27,7 +27,7 @@ class Rows(NamedTuple):
 def as_text(file: io.TextIOWrapper, header: Header, decimal: str | None) -> Rows:
     """Any log, with every cell as text. Blank rows, comments and repeated headers are left out."""
     header.skip(file)
-    table, kept = _parse(b"".join(_blocks(file)), header, _all_text(header))
+    table, kept = _parse(b"".join(_blocks(file, _BLOCK)), header, _all_text(header))
     columns, lines = list(map(_trimmed, table.columns)), header.line + 1 + np.flatnonzero(kept)
     blank = repeated = np.ones(len(lines), bool)
     for name, column in zip(header.names, columns, strict=True):
@@ -59,7 +59,7 @@ def as_numbers(file: io.TextIOWrapper, header: Header, decimal: str | None, labe
         header.skip(file)
         types: dict[str, Any] = dict.fromkeys(text, pa.string())
         parts = []
-        for block in _blocks(file):
+        for block in _blocks(file, _BLOCK):
             table, kept = _parse(block, header, types, mark)
             # Arrow would read dates and words such as "true" in its own way.
             others = {field.name: pa.string() for field in table.schema if field.type not in _NUMBERS}
@@ -79,7 +79,7 @@ def as_numbers(file: io.TextIOWrapper, header: Header, decimal: str | None, labe
     return Rows(columns, header.line + 1 + np.flatnonzero(np.concatenate([kept for _, kept in parts])), mark)
 
 
-def _blocks(file: io.TextIOWrapper, size: int = _BLOCK) -> Iterator[bytes]:
+def _blocks(file: io.TextIOWrapper, size: int) -> Iterator[bytes]:
     """The rest of the file in whole rows, which quotes may carry over several lines."""
     while block := file.read(size):
         parts = [block, file.readline()]

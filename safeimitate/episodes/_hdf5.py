@@ -83,7 +83,7 @@ class Hdf5:
         if dtype.kind not in "biuf":
             wrapped = self._h5py.Dataset(dataset)
             is_text = dtype.kind == "O" and self._h5py.check_string_dtype(dtype)
-            return np.asarray(wrapped.asstr()[()], str) if is_text else wrapped[...]
+            return np.asarray(wrapped.asstr("utf-8", "replace")[()], str) if is_text else wrapped[...]
         array = np.zeros(shape, dtype)  # rows that were never written may be left as they are
         dataset.read(self._h5py.h5s.ALL, self._h5py.h5s.ALL, array)
         return array

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from .._archive import ZIP, first_bytes, is_pickle, reading
+from .._archive import ZIP, first_bytes, is_pickle, reading, saved_kind
 from ._arrays import from_arrays
 from ._arrow import ArrowLog, ParquetLog, open_arrow
 from ._csv_header import has_header
@@ -138,11 +138,19 @@ def _read_folder(folder: Path, options: Options) -> list[Episode]:
     return aligned([e for path in logs for e in _read(path, options, path.relative_to(folder).as_posix())])
 
 
-def looks_like_episodes(path: Path) -> bool:
-    """Whether a file begins like a recording, without reading it all."""
-    if _is_binary_log(path):
-        return True
-    return path.suffix.lower() in (".csv", ".tsv", ".txt") and has_header(path, Options())
+def check_replaceable(
+    path: str | os.PathLike[str], kind: str | None = None, remedy: str = "delete that file first"
+) -> None:
+    """Refuse to write over a monitor or a recording, unless with another of that ``kind``."""
+    found = saved_kind(path) or ("episodes" if _looks_like_episodes(Path(path)) else None)
+    if found not in (None, kind):
+        held = "a monitor" if found == "monitor" else "episodes or other data"
+        raise ValueError(f"{path} holds {held}. Choose another name, or {remedy}.")
+
+
+def _looks_like_episodes(path: Path) -> bool:
+    named_as_text = path.suffix.lower() in (".csv", ".tsv", ".txt")
+    return path.is_file() and (_is_binary_log(path) or (named_as_text and has_header(path, Options())))
 
 
 def _is_binary_log(path: Path) -> bool:

@@ -25,17 +25,20 @@ _ALIASES = {
     "failed": "failed",
 }
 _FAMILIES = {
-    "observations": r"(obs|observations?)(_.*|\d+)?|states?(_?\d+)?",
-    "actions": r"(acts?|actions?)(_.*|\d+)?",
-    "proposed_actions": r"proposed_(acts?|actions?)(_.*|\d+)?",
-    "next_observations": r"next_(obs|observations?|states?)(_.*|\d+)?",
+    "observations": re.compile(r"(obs|observations?)(_.*|\d+)?|states?(_?\d+)?"),
+    "actions": re.compile(r"(acts?|actions?)(_.*|\d+)?"),
+    "proposed_actions": re.compile(r"proposed_(acts?|actions?)(_.*|\d+)?"),
+    "next_observations": re.compile(r"next_(obs|observations?|states?)(_.*|\d+)?"),
 }
-_TIME = (
+_WHOLE = re.compile("(next_|proposed_)?[a-z]+")  # such as "obs", against "obs_0"
+_TIME = re.compile(
     r"((sim|wall|ros|unix|epoch|elapsed|utc)_?)?(t|time|time_?stamp|stamp|elapsed|date_?time|date|samples?)"
     r"(_?(s|secs?|seconds|[mμun]s|[mun]sec|(milli|micro|nano)(s|seconds)|min|minutes|utc|no|index|elapsed))?"
 )
-_ABOUT_A_FAMILY = r".*_(next|prev|prob|probs|logp|mask|space|names|mean|std|dist_inputs|is_pad)(_?\d+)?"
-_BOOKKEEPING = (  # the first choice is no name at all
+_ABOUT_A_FAMILY = re.compile(
+    r".*_(next|prev|prob|probs|logp|mask|space|names|mean|std|dist_inputs|is_pad)(_?\d+)?"
+)
+_BOOKKEEPING = re.compile(  # the first choice is no name at all
     r"|unnamed_\d+|index|index_level_\d+|level_0|id|row|task_index|seed|date|datetime|(next|prev)_.*"
     r"|(is_)?success|(episode_)?returns?|infos?(_.*)?|" + _ALIASES["step"].replace(" ", "|")
 )
@@ -125,8 +128,8 @@ def could_be_temperature(name: str) -> bool:
 def describes_a_family(name: str) -> bool:
     """Whether a name is like ``action_prob`` or ``obs_mask``."""
     spelling = plain(name)
-    related = any(re.fullmatch(family, spelling) for family in _FAMILIES.values())
-    return related and bool(re.fullmatch(_ABOUT_A_FAMILY, spelling))
+    related = any(family.fullmatch(spelling) for family in _FAMILIES.values())
+    return related and bool(_ABOUT_A_FAMILY.fullmatch(spelling))
 
 
 def names_actions(names: Sequence[str], options: Options) -> bool:
@@ -172,11 +175,11 @@ def listed(names: Sequence[str]) -> str:
 
 
 def _names_time(name: str) -> bool:
-    return bool(re.fullmatch(_TIME, plain(name))) and plain(name) not in ("ts", "tmin", "t_min")
+    return bool(_TIME.fullmatch(plain(name))) and plain(name) not in ("ts", "tmin", "t_min")
 
 
 def _is_bookkeeping(name: str) -> bool:
-    return bool(re.fullmatch(_BOOKKEEPING, plain(name)))
+    return bool(_BOOKKEEPING.fullmatch(plain(name)))
 
 
 def _chosen(names: Sequence[str], patterns: Sequence[str], option: str, free: dict[str, str]) -> list[str]:
@@ -213,12 +216,12 @@ def _family(spellings: dict[str, str], role: str) -> list[str]:
     members = {
         name: spelling
         for name, spelling in spellings.items()
-        if re.fullmatch(_FAMILIES[role], spelling) and not re.fullmatch(_ABOUT_A_FAMILY, spelling)
+        if _FAMILIES[role].fullmatch(spelling) and not _ABOUT_A_FAMILY.fullmatch(spelling)
     }
     if any(not spelling.startswith("state") for spelling in members.values()):
         # Beside observations, "states" are the simulator's.
         members = {name: spelling for name, spelling in members.items() if not spelling.startswith("state")}
-    whole = [name for name, spelling in members.items() if re.fullmatch("(next_|proposed_)?[a-z]+", spelling)]
+    whole = [name for name, spelling in members.items() if _WHOLE.fullmatch(spelling)]
     if whole:
         return whole[:1]
     numbered = len({spelling.rstrip("0123456789") for spelling in members.values()}) == 1

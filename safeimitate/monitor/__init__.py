@@ -9,6 +9,7 @@ from safeimitate.monitor._guarantee import Guarantee
 from safeimitate.monitor._judge import Desk, Judge
 from safeimitate.monitor._monitor import SafetyMonitor
 from safeimitate.monitor._novelty import Novelty
+from safeimitate.monitor._plot import ALARM_COLOUR, GUIDE_COLOUR, draw_statistic
 from safeimitate.monitor._protocol import Signal
 from safeimitate.monitor._provenance import check_fresh
 from safeimitate.monitor._run import Run, Verdict, verdict
@@ -16,6 +17,8 @@ from safeimitate.monitor._signals import SIGNALS
 from safeimitate.monitor._trace import Trace
 
 __all__ = [
+    "ALARM_COLOUR",
+    "GUIDE_COLOUR",
     "SIGNALS",
     "ActionSet",
     "Demonstration",
@@ -32,6 +35,7 @@ __all__ = [
     "UnfitCloneWarning",
     "Verdict",
     "check_fresh",
+    "draw_statistic",
     "fingerprints",
     "verdict",
 ]

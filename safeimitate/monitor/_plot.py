@@ -4,13 +4,14 @@ import os
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure, SubFigure
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure, SubFigure
+
     from safeimitate.monitor._trace import Trace
 
-LINE, ALARM, GUIDE = "#1f5fa8", "#c62828", "#555555"
+_LINE_COLOUR, ALARM_COLOUR, GUIDE_COLOUR = "#1f5fa8", "#c62828", "#555555"
 _LARGEST = 1e30  # matplotlib overflows when it places ticks near the limits of a float
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # a name may hold dollar signs
 
@@ -21,7 +22,7 @@ def plot_trace(
     *,
     onset: int | None = None,
     title: str | None = None,
-    figure: Figure | SubFigure | None = None,
+    figure: "Figure | SubFigure | None" = None,
     dpi: float = 110,
 ) -> Any:
     """The statistic against its threshold, above one panel per signal. Steps under alarm are shaded.
@@ -34,6 +35,8 @@ def plot_trace(
         figure: An empty figure, or part of one, to draw in.
         dpi: The saved picture's resolution.
     """
+    from matplotlib.figure import Figure
+
     if onset is not None and not (isinstance(onset, int | np.integer) and onset >= 0):
         raise ValueError(f"onset must be a step, 0 or more, or None; got {onset!r}.")
     if figure is None:
@@ -51,7 +54,7 @@ def plot_trace(
     return figure
 
 
-def draw_statistic(axes: Axes, trace: "Trace", onset: int | None = None) -> None:
+def draw_statistic(axes: "Axes", trace: "Trace", onset: int | None = None) -> None:
     """The top panel of `plot_trace`."""
     # Evidence can pass the threshold by orders of magnitude, and would flatten it on a linear axis.
     reach = abs(trace.threshold) if abs(trace.threshold) < _LARGEST else 0.0
@@ -59,7 +62,7 @@ def draw_statistic(axes: Axes, trace: "Trace", onset: int | None = None) -> None
         axes.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(max(reach, 1))))
     _draw(axes, "statistic", trace.statistic, trace, onset)
     if abs(trace.threshold) < _LARGEST:
-        axes.axhline(trace.threshold, color=ALARM, linestyle="--", linewidth=1, label="threshold")
+        axes.axhline(trace.threshold, color=ALARM_COLOUR, linestyle="--", linewidth=1, label="threshold")
     if axes.get_legend_handles_labels()[0]:
         axes.legend(loc="best", fontsize="small", framealpha=0.85)
 
@@ -71,19 +74,27 @@ def _headline(trace: "Trace") -> str:
     return f"Alarm at step {trace.first_alarm}: {trace.cause}{sensor}"
 
 
-def _draw(axes: Axes, name: str, values: np.ndarray, trace: "Trace", onset: int | None) -> None:
+def _draw(axes: "Axes", name: str, values: np.ndarray, trace: "Trace", onset: int | None) -> None:
     steps, shown = np.arange(len(values)), np.abs(values) < _LARGEST
     axes.plot(
-        steps, np.where(shown, values, np.nan), color=LINE, linewidth=1.2, marker="." * (len(steps) < 30)
+        steps,
+        np.where(shown, values, np.nan),
+        color=_LINE_COLOUR,
+        linewidth=1.2,
+        marker="." * (len(steps) < 30),
     )
     beyond = steps[~shown & ~(values < 0)]
     if len(beyond):
         at_top: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "clip_on": False}
-        axes.plot(beyond, np.ones(len(beyond)), "^", color=ALARM, markersize=5, label="not finite", **at_top)
+        axes.plot(
+            beyond, np.ones(len(beyond)), "^", color=ALARM_COLOUR, markersize=5, label="not finite", **at_top
+        )
     if trace.first_alarm is not None:
-        axes.axvspan(trace.first_alarm, len(values), color=ALARM, alpha=0.09, linewidth=0, label="alarm")
+        axes.axvspan(
+            trace.first_alarm, len(values), color=ALARM_COLOUR, alpha=0.09, linewidth=0, label="alarm"
+        )
     if onset is not None:
-        axes.axvline(onset, color=GUIDE, linestyle=":", linewidth=1.3, label="fault begins")
+        axes.axvline(onset, color=GUIDE_COLOUR, linestyle=":", linewidth=1.3, label="fault begins")
     axes.set_xlim(0, max(len(values), onset or 0))
     axes.set_ylabel(name if len(name) <= 16 else f"{name[:15]}…", **_PLAIN)
     axes.spines[["top", "right"]].set_visible(False)

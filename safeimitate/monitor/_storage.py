@@ -11,7 +11,7 @@ import numpy as np
 from safeimitate._archive import read_archive, reading, write_archive
 from safeimitate.cloning import ClonedPolicy
 from safeimitate.detectors import DETECTORS, as_detector
-from safeimitate.episodes import Episode
+from safeimitate.episodes import Episode, check_replaceable
 from safeimitate.monitor._action_set import Reference
 from safeimitate.monitor._arrays import check_model, check_parts, flatten, rebuild, require, shaped
 from safeimitate.monitor._calibration import Calibrated, peaks_of
@@ -42,6 +42,11 @@ def _prefixed(arrays: Arrays, prefix: str) -> dict[str, np.ndarray]:
     return {prefix + name: array for name, array in arrays.items()}
 
 
+def _fields(record: FitReport | Guarantee) -> dict[str, Any]:
+    """``dataclasses.asdict`` without its deep copies."""
+    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+
+
 def _detector_kind(signal: Any) -> str | None:
     if not isinstance(signal, DetectorSignal):
         return None
@@ -62,6 +67,7 @@ def _judge_arrays(judge: Judge, probe: Episode) -> dict[str, np.ndarray]:
 def save(
     path: str | os.PathLike[str], settings: Settings, fitted: Fitted, calibrated: Calibrated | None
 ) -> None:
+    check_replaceable(path, KIND)
     sensors, actions, probe = fitted.judge.sensors, fitted.judge.actions, fitted.probe
     judges = [fitted.judge]
     arrays = flatten(fitted.reference, "reference") | flatten(fitted.examples, "examples")
@@ -101,8 +107,8 @@ def save(
         "signals": {signal_name(signal): not isinstance(signal, str) for signal in settings.signals},
         "detector": _detector_kind(fitted.judge.supplied.get(STATE)),
         "judges": len(judges),
-        "fit_report": dataclasses.asdict(fitted.report),
-        "guarantee": calibrated and dataclasses.asdict(calibrated.guarantee),
+        "fit_report": _fields(fitted.report),
+        "guarantee": calibrated and _fields(calibrated.guarantee),
     }
     write_archive(path, KIND, VERSION, header, arrays)
 
@@ -118,7 +124,7 @@ class _Loader:
     def __init__(
         self, header: dict, arrays: Arrays, own: Mapping[str, Signal], detector: Any, encoder: Encoder | None
     ) -> None:
-        header.setdefault("columns", {})
+        header.setdefault("columns", {})  # the first files of version 1 lack it
         check_header(header, sum(array.size for array in _under(arrays, "probe.").values()))
         if type(detector) is DETECTORS.get(header["detector"]):
             detector = None  # a built-in one is in the file

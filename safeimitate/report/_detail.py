@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from safeimitate.episodes import Episode
-from safeimitate.monitor import Demonstration, SafetyMonitor
+from safeimitate.monitor import Demonstration, SafetyMonitor, Trace
 from safeimitate.report._charts import Chart, across, chart
 from safeimitate.report._findings import Finding
 
@@ -33,9 +33,9 @@ class Detail(NamedTuple):
     differences: list[Difference]
 
 
-def detail(monitor: SafetyMonitor, episode: Episode, finding: Finding) -> Detail:
+def detail(monitor: SafetyMonitor, episode: Episode, finding: Finding, trace: Trace | None) -> Detail:
     episode = monitor.aligned(episode)
-    trace, judge = monitor.score(episode), monitor.judge
+    trace, judge = trace or monitor.score(episode), monitor.judge
     step, units = trace.first_alarm or 0, judge.model.units
     nearest = monitor.nearest_demonstration(episode.observation(step))
     demonstrated = nearest.observations[nearest.step]

@@ -1,6 +1,6 @@
 """One line's worth of facts on a scored episode."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from safeimitate.episodes import Episode, naming
@@ -33,16 +33,15 @@ class Finding(NamedTuple):
     peak: float
 
 
-def score_all(monitor: SafetyMonitor, episodes: Mapping[int, Episode]) -> list[Finding]:
-    """A finding on each of the numbered episodes, with a progress bar on a terminal."""
+def score_all(monitor: SafetyMonitor, episodes: Mapping[int, Episode]) -> Iterator[tuple[Finding, Trace]]:
+    """The finding and the trace of each of the numbered episodes, with a progress bar on a terminal."""
     from tqdm import tqdm
 
     _ = monitor.guarantee  # an uncalibrated monitor is no episode's fault
-    findings = []
     for index, episode in tqdm(episodes.items(), "Scoring", unit="episode", leave=False, disable=None):
         with naming(index):
-            findings.append(_finding(index, episode, monitor.score(episode)))
-    return findings
+            trace = monitor.score(episode)
+        yield _finding(index, episode, trace), trace
 
 
 def _finding(index: int, episode: Episode, trace: Trace) -> Finding:

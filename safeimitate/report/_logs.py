@@ -91,8 +91,9 @@ class LogReport:
     def __repr__(self) -> str:
         return "\n".join([*self._notes(), repr(self.monitor.fit_report), repr(self.monitor.guarantee)])
 
-    def write(self, path: str | os.PathLike[str], *, title: str = TITLE) -> None:
+    def write(self, path: str | os.PathLike[str], *, title: str = TITLE, force: bool = False) -> None:
         """Write the page of `write_report` on the held-out episodes."""
+        check_output(path, force=force)
         names = {
             place: f"episode {index}" + (f" ({source})" if (source := self.episodes[index].source) else "")
             for place, index in enumerate(self.fitted)
@@ -167,7 +168,9 @@ def from_logs(
     else:
         monitor.fit(fitted).calibrate(calibrated, alpha, confidence=confidence)
 
-    findings = score_all(monitor, {index: episodes[index] for index in parts.held_out})
+    findings = [
+        found for found, _ in score_all(monitor, {index: episodes[index] for index in parts.held_out})
+    ]
     result = LogReport(monitor, episodes, parts.fitted, parts.calibrated, findings, order)
     if excess := result.excess:
         warnings.warn(excess, stacklevel=2)

@@ -1,18 +1,22 @@
-"""Keeping an output off the inputs, before any long work begins."""
+"""Keeping an output off the inputs, and off other monitors and episodes, before any long work begins."""
 
 import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from safeimitate._archive import writable
+from safeimitate.episodes import check_replaceable
 
-def check_output(path: str | os.PathLike[str], inputs: Iterable[Any] = ()) -> None:
-    """Refuse a ``path`` that cannot be written, or that would harm one of the ``inputs`` that are paths."""
-    target = Path(os.path.realpath(path))
-    if target.is_dir():
-        raise ValueError(f"Cannot write {path}: it is a folder. Give the name of a file.")
-    if not target.parent.is_dir():
-        raise ValueError(f"Cannot write {path}: there is no folder {target.parent}. Create it first.")
+
+def check_output(
+    path: str | os.PathLike[str], inputs: Iterable[Any] = (), kind: str | None = None, force: bool = False
+) -> None:
+    """Refuse a ``path`` that cannot be written, or that would harm one of the ``inputs`` that are paths.
+
+    Without ``force``, a monitor or episodes at ``path`` are kept too, unless the output is of their ``kind``.
+    """
+    target = writable(path)
     for given in inputs:
         if not isinstance(given, str | os.PathLike):
             continue
@@ -23,3 +27,5 @@ def check_output(path: str | os.PathLike[str], inputs: Iterable[Any] = ()) -> No
         within = source in target.parents or source in Path(os.path.abspath(path)).parents
         if within and target.suffix != ".html":
             raise ValueError(f"{path} lies among the episodes in {given}. Write it outside that folder.")
+    if not force:
+        check_replaceable(path, kind, "pass force=True to replace it")

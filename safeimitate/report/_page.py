@@ -1,5 +1,6 @@
 """The report: one HTML page that needs no network and no scripts."""
 
+import functools
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -7,7 +8,7 @@ from typing import Any
 
 from safeimitate._archive import atomic_write
 from safeimitate.episodes import Episode, as_episodes, load_episodes
-from safeimitate.monitor import SafetyMonitor
+from safeimitate.monitor import SafetyMonitor, Trace
 from safeimitate.report._charts import HEIGHT, WIDTH
 from safeimitate.report._detail import detail
 from safeimitate.report._findings import Finding, score_all
@@ -26,6 +27,7 @@ def write_report(
     *,
     title: str = TITLE,
     details: int = DETAILS,
+    force: bool = False,
 ) -> list[Finding]:
     """Score episodes and write one self-contained HTML page on them. Returns a `Finding` for each.
 
@@ -39,20 +41,25 @@ def write_report(
         title: Its heading.
         details: How many alarmed episodes to draw, at about 10 kB each. If there are more, each cause and
             sensor is drawn in turn, strongest evidence first.
+        force: Write the page even over a monitor or episodes, though never over an input.
     """
     if not isinstance(details, int) or details < 0:
         raise ValueError(f"details must be a whole number, 0 or more, got {details!r}.")
     if not isinstance(monitor, SafetyMonitor | str | os.PathLike) or not isinstance(path, str | os.PathLike):
         raise ValueError("write_report takes a monitor, then the episodes, then the path of the page.")
-    check_output(path, [monitor, episodes])
+    check_output(path, [monitor, episodes], force=force)
     if not isinstance(monitor, SafetyMonitor):
         monitor = SafetyMonitor.load(monitor)
     named = isinstance(episodes, str | os.PathLike)
     episodes = load_episodes(episodes, allow_nan=True) if named else as_episodes(episodes)
     if not episodes:
         raise ValueError("There are no episodes to report on.")
-    findings = score_all(monitor, dict(enumerate(episodes)))
-    write_page(path, monitor, episodes, findings, title=title, details=details)
+    findings, traces = [], dict[int, Trace]()
+    for found, trace in score_all(monitor, dict(enumerate(episodes))):
+        findings.append(found)
+        if found.alarm and len(traces) < details:
+            traces[found.episode] = trace
+    write_page(path, monitor, episodes, findings, title=title, details=details, traces=traces)
     return findings
 
 
@@ -66,6 +73,21 @@ def _most_telling(alarmed: Sequence[Finding], count: int) -> list[Finding]:
     return sorted(sorted(turns, key=turns.__getitem__)[:count], key=lambda found: found.episode)
 
 
+@functools.cache
+def _template() -> Any:
+    import jinja2
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    templates.filters |= {"number": "{:.3g}".format, "count": "{:,}".format}
+    return templates.get_template("page.html.jinja")
+
+
 def write_page(
     path: str | os.PathLike[str],
     monitor: SafetyMonitor,
@@ -76,23 +98,18 @@ def write_page(
     details: int = DETAILS,
     notes: Sequence[str] = (),
     demonstrations: Mapping[int, str] | None = None,
+    traces: Mapping[int, Trace] | None = None,
 ) -> None:
-    """``demonstrations`` names the episodes given to `fit`, by their place in that list."""
-    import jinja2
+    """``demonstrations`` names the episodes given to `fit`, by their place in that list.
 
+    An episode that is drawn is scored again, unless it is among ``traces``.
+    """
+    traces = traces or {}
     alarmed = [found for found in findings if found.alarm]
     drawn = _most_telling(alarmed, details)
     listed = _most_telling(alarmed, max(details, _MOST_ROWS))
     quiet = [found for found in findings if not found.alarm]
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    templates.filters |= {"number": "{:.3g}".format, "count": "{:,}".format}
-    page = templates.get_template("page.html.jinja").render(
+    page = _template().render(
         title=title,
         notes=notes,
         guarantee=monitor.guarantee,
@@ -104,7 +121,9 @@ def write_page(
         causes=Counter((found.cause, found.sensor_name) for found in alarmed).most_common(_MOST_CAUSES),
         listed=listed,
         quiet=sorted(quiet, key=lambda found: (not found.failed, -found.peak))[:_MOST_ROWS],
-        details=[detail(monitor, episodes[found.episode], found) for found in drawn],
+        details=[
+            detail(monitor, episodes[found.episode], found, traces.get(found.episode)) for found in drawn
+        ],
         drawn={found.episode for found in drawn},
         demonstrations=demonstrations or {},
         width=WIDTH,

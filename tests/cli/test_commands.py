@@ -185,7 +185,7 @@ def test_safety_actions_by_name(action, files, run):
     assert strict(run(line))["chosen"]["handed_over"] > 0
 
 
-def test_an_output_replaces_another_kind_of_file_only_by_force(files, run):
+def test_an_output_replaces_another_kind_of_file_only_by_force(files, run, pendulum):
     Path("keep.si").write_bytes(Path("m.si").read_bytes())
     Path("log.csv").write_text("episode,x,action\n0,1,2\n", encoding="utf-8")
     for line in (
@@ -205,5 +205,8 @@ def test_an_output_replaces_another_kind_of_file_only_by_force(files, run):
     assert "overwrite the input" in run("report m.si logs -o m.si --force", 2).stderr
     run("report m.si logs -o keep.si --force")
     assert b"<html" in Path("keep.si").read_bytes()
+    si.save_episodes(pendulum.rollouts[:19], "new.npz")
+    run("calibrate m.si new.npz -o both.npz --force")
+    assert si.SafetyMonitor.load("both.npz").guarantee.episodes == 19
     for _ in range(2):  # a table is not taken for a log
         run("evaluate m.si --env mine:make --fault bias -n 1 --seed 0 -o table.csv")

@@ -2,6 +2,7 @@ import json
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -48,3 +49,22 @@ def test_against_the_real_package(task, tmp_path, monkeypatch):
     expected = trainer.policy.predict(observation, deterministic=True)[0]
     assert as_policy(trainer, deterministic=True)(observation) == expected
     assert as_policy(trainer.policy)(observation) in env.action_space
+
+
+@pytest.mark.parametrize(
+    ("obs", "message"),
+    [
+        ([[4.0], [5], [6], [7]], "Episode 1 has 4 obs and 1 acts"),
+        ([[4.0], [np.nan]], "episode 1.* NaN at step 1"),
+    ],
+)
+def test_a_mistake_in_a_later_trajectory(tmp_path, obs, message):
+    columns = {
+        "obs": [[[1.0], [2], [3]], obs],
+        "acts": [[0, 1], [1]],
+        "infos": ["", ""],
+        "terminal": [True] * 2,
+    }
+    pd.DataFrame(columns).to_feather(tmp_path / "demos")
+    with pytest.raises(ValueError, match=message):
+        load_episodes(tmp_path / "demos")

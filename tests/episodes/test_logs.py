@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from safeimitate.episodes import load_episodes
+from safeimitate.episodes import _csv_rows, load_episodes
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -180,3 +180,30 @@ def test_lerobot_v3(tmp_path):
     assert content(episodes) == [([[1, 2, 0.1], [3, 4, 0.2]], [[1], [2]]), ([[5, 6, 0.3]], [[3]])]
     assert episodes[0].sensor_names == ("pan", "lift", "observation.force")
     assert episodes[0].action_names == ("grip",)
+
+
+@pytest.mark.parametrize("dialect", [",.", ";,", "\t."])
+@pytest.mark.parametrize("late", ["", "\n", "# a note\n"])
+def test_a_log_of_many_blocks(tmp_path, monkeypatch, dialect, late):
+    monkeypatch.setattr(_csv_rows, "_BLOCK", 200)
+    x = [*range(60), *np.arange(60) + 0.25]  # whole numbers at first
+    frame = pd.DataFrame(
+        {
+            "episode": np.arange(120) // 50,
+            "obs_0": [f"{v:g}".replace(".", dialect[1]) for v in x],
+            "action": 1,
+        }
+    )
+    text = frame.assign(note='two\n"lines"', ok="true").to_csv(sep=dialect[0], index=False) + late
+    (tmp_path / "log.csv").write_text(text)
+    episodes = load_episodes(tmp_path / "log.csv")
+    assert [len(episode) for episode in episodes] == [50, 50, 20]
+    assert np.concatenate([episode.observations for episode in episodes]).ravel().tolist() == x
+    assert list(episodes[2].infos) == [{"ok": 1}] * 20
+
+
+@pytest.mark.parametrize("method", ["to_csv", "to_parquet", "to_feather"])
+def test_arrays_can_be_changed_in_place(tmp_path, method):
+    getattr(pd.DataFrame({"episode": [0], "obs_0": 1, "action": 2, "reward": 3.0}), method)(tmp_path / "log")
+    (episode,) = load_episodes(tmp_path / "log")
+    assert all(array.flags.writeable for array in (episode.observations, episode.actions, episode.rewards))

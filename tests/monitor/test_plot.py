@@ -1,3 +1,4 @@
+import pickle
 import subprocess
 import sys
 
@@ -61,5 +62,10 @@ def test_a_bad_onset_is_refused():
 
 
 def test_pyplot_is_not_imported():
-    code = "import sys, safeimitate.monitor._plot; sys.exit('matplotlib.pyplot' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+    code = (
+        "import pickle, sys; pickle.load(sys.stdin.buffer).plot(); print('matplotlib.pyplot' in sys.modules)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", code], input=pickle.dumps(trace([0, 5])), capture_output=True
+    )
+    assert done.stdout.strip() == b"False"

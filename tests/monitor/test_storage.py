@@ -267,3 +267,20 @@ def test_vast_declared_sizes_are_refused_under_a_memory_cap(folder, contents, tm
     (tmp_path / "sparse").unlink()
     assert len(lines) == len(changes) + 1
     assert not [line for line in lines if "fit in memory" in line or not line.startswith("Cannot read")]
+
+
+def test_monitors_and_episodes_do_not_replace_each_other(tmp_path):
+    fixture = FIXTURES / "monitor-v1.si"
+    monitor, episode = si.SafetyMonitor.load(fixture), si.Episode([[0.0]], [0])
+    (tmp_path / "monitor").write_bytes(fixture.read_bytes())
+    si.save_episodes(episode, tmp_path / "saved")
+    np.savez(tmp_path / "demos.npz", obs=[0.0], actions=[0])
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    for name in ("saved", "demos.npz"):
+        with pytest.raises(ValueError, match=f"{name} holds episodes"):
+            monitor.save(tmp_path / name)
+    with pytest.raises(ValueError, match="holds a monitor"):
+        si.save_episodes(episode, tmp_path / "monitor")
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    monitor.save(tmp_path / "monitor")
+    si.save_episodes(episode, tmp_path / "saved")

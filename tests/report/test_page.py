@@ -2,6 +2,7 @@ import os
 import re
 import shutil
 import subprocess
+from functools import partial
 from html.parser import HTMLParser
 
 import numpy as np
@@ -126,3 +127,21 @@ def test_bad_input_changes_nothing(pendulum, tmp_path):
         with pytest.raises(ValueError, match=message):
             si.write_report(*arguments)
     assert log.read_bytes() == before and list(tmp_path.iterdir()) == [log]
+
+
+def test_a_page_replaces_a_monitor_or_episodes_only_by_force(pendulum, tmp_path):
+    monitor, episodes = pendulum.monitor, pendulum.rollouts[:1]
+    monitor.save(tmp_path / "keep.si")
+    si.save_episodes(episodes, tmp_path / "keep.npz")
+    (tmp_path / "keep.csv").write_text("episode,x,action\n0,1,2\n")
+    result = si.LogReport(monitor, episodes, [], [], [], "random")
+    for path in sorted(tmp_path.iterdir()):
+        before = path.read_bytes()
+        for write in (partial(si.write_report, monitor, episodes), result.write):
+            with pytest.raises(ValueError, match=rf"{path.name} holds .* force=True"):
+                write(path)
+        with pytest.raises(ValueError, match="holds"):
+            si.from_logs(episodes, report=path)
+        assert path.read_bytes() == before
+        si.write_report(monitor, episodes, path, force=True)
+        assert b"<html" in path.read_bytes()
