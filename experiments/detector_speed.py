@@ -62,7 +62,7 @@ def _compare(
     return times
 
 
-def measure(quick: bool = False) -> list[dict[str, Any]]:
+def measure(quick: bool = False, clusters: int = 1) -> list[dict[str, Any]]:
     """One row per detector, peer, data shape and task, with both times in microseconds, on one core."""
     rng, records = np.random.default_rng(0), []
     pairs: list[tuple[str, Any, str, Any]] = [
@@ -74,7 +74,9 @@ def measure(quick: bool = False) -> list[dict[str, Any]]:
     )
     with threadpool_limits(1):
         for size, sensors in [(300, 4)] if quick else SHAPES:
-            train, batch = np.split(rng.standard_normal((size + (100 if quick else 1_000), sensors)), [size])
+            rows = rng.standard_normal((size + (100 if quick else 1_000), sensors))
+            rows += rng.choice(rng.normal(0, 3, (clusters, sensors)), len(rows))
+            train, batch = np.split(rows, [size])
             for name, ours, library, peer in pairs:
                 if size > 10_000 and name not in FITS_IN_LINEAR_TIME:
                     continue
@@ -93,8 +95,10 @@ def speedups(results: pd.DataFrame) -> pd.DataFrame:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    args = parser(__doc__, "detector_speed").parse_args(argv)
-    results = pd.DataFrame(measure(args.quick))
+    options = parser(__doc__, "detector_speed")
+    options.add_argument("--clusters", type=int, default=1, help="Gaussian clusters in the data")
+    args = options.parse_args(argv)
+    results = pd.DataFrame(measure(args.quick, args.clusters))
     args.out.mkdir(parents=True, exist_ok=True)
     results.to_csv(args.out / "speed.csv", index=False)
     print(f"The peer's time over ours\n{speedups(results).to_string()}")

@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -55,6 +57,23 @@ def test_bayesian_surprise_is_infinite_exactly_where_the_support_is_lost(pair):
     assert bayesian_surprise(p, q) >= 0
     assert bayesian_surprise(p, p) == 0
     assert np.isinf(bayesian_surprise(p, q)) == ((p > 0) & (q == 0)).any()
+
+
+@pytest.mark.parametrize("gap", [1.0, 1e-3, 1e-5])
+def test_bayesian_surprise_keeps_its_digits_when_the_classifiers_nearly_agree(gap):
+    p, other = np.random.default_rng(0).dirichlet(np.ones(6), (2, 20))
+    q = p + gap * (other - p)
+    exact = [
+        float(sum(Decimal(a) * (Decimal(a) / Decimal(b)).ln() for a, b in zip(*pair, strict=True)))
+        for pair in zip(p, q, strict=True)
+    ]
+    np.testing.assert_allclose(bayesian_surprise(p, q), exact, rtol=1e-14 / gap)
+
+
+def test_bayesian_surprise_takes_the_smallest_probabilities():
+    assert bayesian_surprise([1, 0], [5e-324, 1]) == pytest.approx(1074 * np.log(2))
+    assert bayesian_surprise([5e-324, 1], [0.5, 0.5]) == pytest.approx(np.log(2))
+    assert bayesian_surprise([0.5, 0.5], [-0.0, 1]) == np.inf
 
 
 def test_the_limits_are_reached():

@@ -7,14 +7,12 @@ share one level exactly, where a union bound would pay twice for the rows that f
 
 import numpy as np
 
-from ._ranks import p_values
-
 
 class SeriesRanks:
     """The p-values of (gate, classifier) score pairs against calibration pairs of shape (n, 2)."""
 
     def __init__(self, scores: np.ndarray, gate_share: float) -> None:
-        self.size = len(scores)
+        self.size, scores = len(scores), np.fmin(scores, np.inf)  # NaN counts as infinity
         gate_turns = np.ceil(gate_share * np.arange(self.size + 1) - 1e-9)
         stages = np.where(np.diff(gate_turns) > 0, 0, 1)
         queues = [iter(np.argsort(-column, kind="stable").tolist()) for column in scores.T]
@@ -28,8 +26,8 @@ class SeriesRanks:
 
     def ranks(self, scores: np.ndarray) -> np.ndarray:
         """The first block, from 1 to n + 1, whose edge each pair exceeds. Over n + 1, it is a p-value."""
-        firsts = []
-        for edges, blocks, column in zip(self._edges, self._blocks, scores.T, strict=True):
-            not_exceeded = np.rint(p_values(edges, column) * len(blocks)).astype(int) - 1
-            firsts.append(blocks[not_exceeded])
-        return np.minimum(*firsts)
+        stages = zip(self._edges, self._blocks, np.fmin(scores, np.inf).T, strict=True)
+        gate, classifier = (
+            blocks[len(edges) - edges.searchsorted(column)] for edges, blocks, column in stages
+        )
+        return np.minimum(gate, classifier)

@@ -12,7 +12,6 @@ from ._neighbours import (
     MOST_NEIGHBOURS,
     build_index,
     distinct_rows,
-    dot,
     index_is_consistent,
     nearest,
     offsets,
@@ -21,11 +20,19 @@ from ._scaling import standardise
 
 
 @kernel
+def _dot(arms: np.ndarray, a: int, b: int) -> float:
+    total = 0.0
+    for j in range(arms.shape[1]):
+        total += arms[a, j] * arms[b, j]
+    return total
+
+
+@kernel
 def _angle_variance(arms: np.ndarray) -> float:
     pairs = total = squares = 0.0
     for a in range(len(arms)):
         for b in range(a):
-            product = dot(arms, a, b, arms.shape[1])
+            product = _dot(arms, a, b)
             pairs, total, squares = pairs + 1, total + product, squares + product * product
     return max(squares / pairs - (total / pairs) ** 2, 0.0) if pairs else 0.0
 
@@ -43,7 +50,7 @@ def _score(
         # A row makes no angle with itself. Either way, k - 1 of the k points found are used.
         offsets(leaves, numbers[i, int(distances[i, 0] == 0) :], row, arms)
         for a in range(len(arms)):
-            square = dot(arms, a, a, d) + 1e-60
+            square = _dot(arms, a, a) + 1e-60
             for j in range(d):
                 arms[a, j] /= square
         # Far away the variance is lost to rounding; this floor keeps falling with the distance.

@@ -44,7 +44,7 @@ def as_training_rows(X: ArrayLike) -> np.ndarray:
     return rows
 
 
-def _aligned(array: np.ndarray, dtype: type) -> np.ndarray:
+def aligned(array: np.ndarray, dtype: type) -> np.ndarray:
     """A C-ordered copy that starts on a cache line, so that no vector load straddles two."""
     size = array.size * np.dtype(dtype).itemsize
     buffer = np.empty(size + 64, np.uint8)
@@ -194,7 +194,7 @@ class Detector(ABC):
 
     def _adopt(self, model: Arrays) -> None:
         layout = self._full_layout().items()
-        self._model = tuple(_aligned(model[name], dtype) for name, (dtype, _) in layout)
+        self._model = tuple(aligned(model[name], dtype) for name, (dtype, _) in layout)
         self._columns = model["units"].shape[1]
 
     def _check_fitted(self) -> None:

@@ -6,14 +6,14 @@ import numpy as np
 
 from .._compile import kernel
 from ._base import Arrays, Detector, Layout
-from ._neighbours import squared_distances
+from ._distances import squared_distances
 from ._scaling import standardise
 
 _BLOCK = 256
 
 
 @kernel
-def _decay(x: np.float32) -> np.float32:
+def decay(x: np.float32) -> np.float32:
     """exp(-x) for x >= 0, to 1e-5 and floored at exp(-32), in arithmetic that vectorises, unlike exp."""
     t, one = min(x, np.float32(32)) * np.float32(-1 / 32), np.float32(1)
     value = one
@@ -33,7 +33,7 @@ def soft_minimum(energies: np.ndarray) -> float:
         lowest = min(lowest, bits[i])
     least, total = np.uint32(lowest).view(np.float32), np.float32(0)
     for i in range(len(energies)):
-        total += _decay(energies[i] - least)
+        total += decay(energies[i] - least)
     return least - np.log(np.float64(total)) if least < np.inf else np.inf
 
 

@@ -1,5 +1,6 @@
 """Isolation forest (Liu, Ting and Zhou 2008): grown by scikit-learn, scored from complete binary trees."""
 
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
@@ -12,6 +13,7 @@ from ._scaling import standardise
 # The forest alone gives one score to everything past its last split. This much is added per e-fold of the
 # distance outside the training rows' bounding box.
 _GROWTH = 0.1
+_SEEDS = 2**31 - 1
 
 
 @kernel
@@ -46,17 +48,41 @@ def _mean_path(size: Any) -> np.ndarray:
     return np.where(size > 2, 2 * harmonic - 2 * (size - 1) / size, size - 1)
 
 
-def _complete(tree: Any, depth: int) -> tuple[np.ndarray, np.ndarray]:
-    """A scikit-learn tree in heap order from index 1; a shallow leaf fills every slot beneath it."""
-    levels, path = [np.zeros(1, int)], np.zeros(1)
-    children = np.column_stack([tree.children_left, tree.children_right])
-    for _ in range(depth):
-        below = children[levels[-1]]
-        path = (path[:, None] + (below >= 0)).ravel()
-        levels.append(np.where(below >= 0, below, levels[-1][:, None]).ravel())
-    splits = np.concatenate([levels[0], *levels[:-1]])
-    path = (path + _mean_path(tree.n_node_samples[levels[-1]])) / _mean_path(tree.n_node_samples[0])
-    return np.maximum(tree.feature[splits], 0), np.concatenate([tree.threshold[splits], path])
+def _grow(rows: np.ndarray, trees: int, size: int, depth: int, state: int) -> Iterator[Any]:
+    """The trees of scikit-learn's ``IsolationForest(random_state=state)``, without its checks and copies."""
+    from sklearn import config_context
+    from sklearn.tree import ExtraTreeRegressor
+    from sklearn.utils.random import sample_without_replacement
+
+    rng, single = np.random.RandomState(state), rows.astype(np.float32)
+    grower = ExtraTreeRegressor(max_features=1, max_depth=depth, random_state=rng)
+    targets = np.random.default_rng(0).random(size)  # any without ties, so that no node counts as pure
+    for seed in rng.randint(_SEEDS, size=trees):
+        rng.seed(seed)
+        sample = single[sample_without_replacement(len(rows), size, random_state=rng)]
+        rng.seed(seed)
+        rng.seed(rng.randint(_SEEDS))
+        with config_context(skip_parameter_validation=True):
+            grower.fit(sample, targets, check_input=False)
+        yield grower.tree_
+
+
+@kernel
+def _heap_order(left: np.ndarray, right: np.ndarray, depth: int) -> tuple[np.ndarray, np.ndarray]:
+    """The node in each slot of a complete tree from index 1, and its depth. A leaf fills all beneath it."""
+    nodes, depths = np.zeros((2, 2 << depth), np.int64)
+    for slot in range(2, len(nodes)):
+        parent = nodes[slot // 2]
+        child = right[parent] if slot % 2 else left[parent]
+        nodes[slot], depths[slot] = max(child, parent), depths[slot // 2] + (child >= 0)
+    return nodes, depths
+
+
+def _complete(tree: Any, depth: int) -> tuple[np.ndarray, ...]:
+    """A scikit-learn tree in heap order: the splits' columns and thresholds, the leaves' depths and sizes."""
+    nodes, depths = _heap_order(tree.children_left.copy(), tree.children_right.copy(), depth)
+    splits, leaves = nodes.reshape(2, -1)
+    return tree.feature[splits], tree.threshold[splits], depths[len(splits) :], tree.n_node_samples[leaves]
 
 
 @dataclass(eq=False)
@@ -80,14 +106,15 @@ class IsolationForest(Detector):
     _score = staticmethod(_score)
 
     def _fit(self, rows: np.ndarray) -> Arrays:
-        from sklearn import ensemble
-
         size = int(min(self.sample_size, len(rows)))
-        state = int(np.random.default_rng(self.seed).integers(2**32))
-        forest = ensemble.IsolationForest(n_estimators=self.trees, max_samples=size, random_state=state)
-        trees = [_complete(tree.tree_, (size - 1).bit_length()) for tree in forest.fit(rows).estimators_]
-        features, values = map(np.column_stack, zip(*trees, strict=True))
-        return {"box": np.stack([rows.min(axis=0), rows.max(axis=0)]), "features": features, "values": values}
+        depth, state = (size - 1).bit_length(), int(np.random.default_rng(self.seed).integers(2**32))
+        trees = [_complete(tree, depth) for tree in _grow(rows, self.trees, size, depth, state)]
+        features, thresholds, depths, sizes = map(np.column_stack, zip(*trees, strict=True))
+        return {
+            "box": np.stack([rows.min(axis=0), rows.max(axis=0)]),
+            "features": np.maximum(features, 0),
+            "values": np.concatenate([thresholds, (depths + _mean_path(sizes)) / _mean_path(size)]),
+        }
 
     @staticmethod
     def _consistent(model: Arrays) -> bool:

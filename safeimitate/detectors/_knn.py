@@ -7,13 +7,13 @@ import numpy as np
 
 from .._compile import kernel
 from ._base import Arrays, Detector, Layout, setting
+from ._distances import squared_distances
 from ._neighbours import (
     INDEX_LAYOUT,
     MOST_NEIGHBOURS,
     build_index,
     index_is_consistent,
     nearest,
-    squared_distances,
 )
 from ._scaling import standardise
 

@@ -5,13 +5,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from .._compile import kernel
+from .._compile import inlined, kernel
 from ._base import Arrays, Detector, Layout, setting
+from ._lanes import LANES, add_matrix_product, add_product, load, repeat, round_up, store
 from ._neighbours import (
     INDEX_LAYOUT,
     MOST_NEIGHBOURS,
     build_index,
-    dot,
     index_is_consistent,
     nearest,
     offsets,
@@ -23,31 +23,56 @@ _RIDGE = 0.05
 
 
 @kernel
-def _compress(rows: np.ndarray, units: np.ndarray, quartiles: np.ndarray) -> np.ndarray:
-    """Linear between a column's quartiles and logarithmic beyond, so that no heavy tail sets the scale."""
+def _in_quartiles(rows: np.ndarray, units: np.ndarray, quartiles: np.ndarray) -> np.ndarray:
     result = np.empty(rows.shape)
     for i in range(len(rows)):
         usable = standardise(rows[i], units, result[i])
         for j in range(rows.shape[1]):
-            result[i, j] = (
-                np.arcsinh((result[i, j] - quartiles[0, j]) / quartiles[1, j]) if usable else np.inf
-            )
+            result[i, j] = (result[i, j] - quartiles[0, j]) / quartiles[1, j] if usable else np.inf
     return result
 
 
-@kernel
-def _plane_distance(arms: np.ndarray, factor: np.ndarray) -> float:
-    """The root of min wᵀGw over weights that sum to 1, which is 1 / (1ᵀG⁻¹1), by a Cholesky factor of G."""
-    k, d = arms.shape
+def _compress(rows: np.ndarray, units: np.ndarray, quartiles: np.ndarray) -> np.ndarray:
+    """Linear between a column's quartiles and logarithmic beyond, so that no heavy tail sets the scale."""
+    result = _in_quartiles(rows, units, quartiles)
+    return np.arcsinh(result, out=result)  # NumPy's is vectorised, and a kernel's is not
+
+
+@inlined
+def _plane_distance(arms: np.ndarray, k: int, gram: np.ndarray) -> float:
+    """The root of min wᵀGw over weights that sum to 1, which is 1 / (1ᵀG⁻¹1), by Gaussian elimination.
+
+    The first k columns of ``arms`` lead to the neighbours. ``gram`` is k lines of scratch, as wide.
+    """
+    gram[:] = 0
+    add_matrix_product(gram, arms.T, arms)
     for a in range(k):
-        for b in range(a):
-            factor[a, b] = (dot(arms, a, b, d) - dot(factor, a, b, b)) / factor[b, b]
-        factor[a, a] = np.sqrt((1 + _RIDGE) * dot(arms, a, a, d) - dot(factor, a, a, a) + 1e-24)
-        factor[k, a] = (1 - dot(factor, k, a, a)) / factor[a, a]  # the last line solves L y = 1
-    return 1 / np.sqrt(dot(factor, k, k, k))
+        gram[a, a], gram[a, k] = (1 + _RIDGE) * gram[a, a] + 1e-24, 1  # column k is the right-hand side
+    total = 0.0
+    for a in range(k):
+        total += np.float64(gram[a, k]) ** 2 / gram[a, a]
+        for b in range(a + 1, k):
+            multiple = repeat(-gram[a, b] / gram[a, a])
+            for start in range(0, gram.shape[1], LANES):
+                store(gram, b, start, add_product(load(gram, b, start), multiple, load(gram, a, start)))
+    return 1 / np.sqrt(total) if total > 0 else np.inf
 
 
 @kernel
+def _plane_distances(
+    rows: np.ndarray, units: np.ndarray, leaves: np.ndarray, boxes: np.ndarray, k: int
+) -> np.ndarray:
+    distances, numbers = nearest(rows, units, leaves, boxes, k)
+    d, width = rows.shape[1], round_up(k + 1, LANES)
+    scores, row = np.full(len(rows), np.inf), np.empty(d, np.float32)
+    arms, gram = np.zeros((d, width), np.float32), np.zeros((k, width), np.float32)
+    for i in range(len(rows)):
+        if standardise(rows[i], units, row) and distances[i, -1] < np.inf:
+            offsets(leaves, numbers[i], row, arms.T[:k])
+            scores[i] = _plane_distance(arms, k, gram)
+    return scores
+
+
 def _score(
     rows: np.ndarray,
     units: np.ndarray,
@@ -57,15 +82,7 @@ def _score(
     quartiles: np.ndarray,
     compressed_units: np.ndarray,
 ) -> np.ndarray:
-    compressed, d = _compress(rows, units, quartiles), rows.shape[1]
-    distances, numbers = nearest(compressed, compressed_units, leaves, boxes, k[0])
-    scores, row = np.full(len(rows), np.inf), np.empty(d, np.float32)
-    arms, factor = np.empty((k[0], d)), np.empty((k[0] + 1, k[0]))
-    for i in range(len(rows)):
-        if standardise(compressed[i], compressed_units, row) and distances[i, -1] < np.inf:
-            offsets(leaves, numbers[i], row, arms)
-            scores[i] = _plane_distance(arms, factor)
-    return scores
+    return _plane_distances(_compress(rows, units, quartiles), compressed_units, leaves, boxes, k[0])
 
 
 @dataclass(eq=False)

@@ -15,31 +15,25 @@ _BIN_COUNTS = [bins for bins in range(5, _CELLS + 1) if _CELLS % bins == 0]
 
 
 @kernel
-def _project(row: np.ndarray, features: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
-    for p in range(len(out)):
-        out[p] = 0
-    for j in range(len(features)):
-        for p in range(len(out)):
-            out[p] += weights[j, p] * row[features[j, p]]
-
-
-@kernel
-def _histograms(rows: np.ndarray, features: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each projection's lower end and cells per unit, and its counts. Two passes keep memory flat."""
-    size = features.shape[1]
-    position, low, high = np.empty(size), np.full(size, np.inf), np.full(size, -np.inf)
-    for row in rows:
-        _project(row, features, weights, position)
-        for p in range(size):
-            low[p], high[p] = min(low[p], position[p]), max(high[p], position[p])
-    # The margin keeps the extreme rows inside, and gives a constant projection a width.
-    margin = 1e-4 * np.maximum(high - low, 1.0)
-    grid = np.stack((low - margin, _CELLS / (high - low + 2 * margin)))
-    counts = np.zeros((size, _CELLS))
-    for row in rows:
-        _project(row, features, weights, position)
-        for p in range(size):
-            counts[p, min(max(int((position[p] - grid[0, p]) * grid[1, p]), 0), _CELLS - 1)] += 1
+def _histograms(
+    columns: np.ndarray, features: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each projection's lower end and cells per unit, and its counts, from the rows as ``columns`` (d, n)."""
+    (terms, size), position = features.shape, np.empty(columns.shape[1])
+    grid, counts = np.empty((2, size)), np.zeros((size, _CELLS))
+    for p in range(size):
+        position[:] = 0
+        for term in range(terms):
+            weight, column = weights[term, p], columns[features[term, p]]
+            for i in range(len(position)):
+                position[i] += weight * column[i]
+        low, high = position.min(), position.max()
+        # The margin keeps the extreme rows inside, and gives a constant projection a width.
+        margin = 1e-4 * max(high - low, 1.0)
+        start, density = low - margin, _CELLS / (high - low + 2 * margin)
+        grid[0, p], grid[1, p] = start, density
+        for value in position:
+            counts[p, min(max(int((value - start) * density), 0), _CELLS - 1)] += 1
     return grid, counts
 
 
@@ -58,7 +52,10 @@ def _score(
     for i in range(len(rows)):
         if not standardise(rows[i], units, row):
             continue
-        _project(row, features, weights, position)
+        position[:] = 0
+        for term in range(len(features)):
+            for p in range(size):
+                position[p] += weights[term, p] * row[features[term, p]]
         total = outside = 0.0
         for p in range(size):
             cell = (position[p] - grid[0, p]) * grid[1, p]
@@ -96,7 +93,7 @@ class LODA(Detector):
         hands = decks[:, : d // terms * terms].reshape(-1, terms)[: self.projections]
         features = np.ascontiguousarray(hands.T, np.uint32)
         weights = rng.standard_normal(features.shape, np.float32)
-        grid, counts = _histograms(rows, features, weights)
+        grid, counts = _histograms(rows.T.copy(), features, weights)
 
         best, surprise = np.full(self.projections, -np.inf), np.empty((self.projections, _CELLS + 1))
         for bins in _BIN_COUNTS:

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from .._compile import kernel
-from ._base import Arrays, Detector, Layout, setting
+from ._base import Arrays, Detector, Layout, aligned, setting
 from ._neighbours import (
     INDEX_LAYOUT,
     MOST_NEIGHBOURS,
@@ -57,7 +57,9 @@ class LOF(Detector):
         local = np.ones((index["leaves"][:, 0].size, 2))
         if len(points) > 1:
             units, k = unscaled(points.shape[1]), index["k"][0]
-            found = nearest(points.astype(float), units, index["leaves"], index["boxes"], k + 1)
+            found = nearest(
+                points.astype(float), units, aligned(index["leaves"], np.float32), index["boxes"], k + 1
+            )
             distances, numbers = (array[:, 1:] for array in found)  # each point finds itself first
             local[: len(points), 0] = distances[:, -1]
             local[: len(points), 1] = 1 / (np.maximum(distances, distances[numbers, -1]).mean(axis=1) + 1e-10)

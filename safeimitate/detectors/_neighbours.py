@@ -1,9 +1,12 @@
 """Exact nearest neighbours: points are grouped into compact leaves, and far leaves are skipped whole."""
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
-from .._compile import kernel
+from .._compile import inlined, kernel
 from ._base import Arrays, Layout
+from ._distances import four_squared_distances
+from ._lanes import round_up
 from ._scaling import standardise
 
 INDEX_LAYOUT: Layout = {
@@ -16,13 +19,16 @@ MOST_NEIGHBOURS = 1_000
 
 # Fills the last leaf. It is finite, as stored arrays must be, and infinitely far once squared.
 _PADDING = 1e38
-_ROWS_AT_ONCE = 64
+_ROWS_AT_ONCE = 128
+_MASK = 64  # points are compared with the worst neighbour so far this many at a time
+# A point's key is the bits of its squared distance, which sort as such floats do, and then its number.
+_NO_POINT = int(np.float32(np.inf).view(np.uint32)) << 32
 
 
 def build_index(rows: np.ndarray, k: int, size: int | None = None) -> tuple[Arrays, np.ndarray]:
     """The arrays of ``INDEX_LAYOUT``, and the rows in the order in which the index numbers them."""
     size = size or (128 if rows.shape[1] <= 32 else 256)  # with many columns few leaves can be skipped
-    size, pending, groups = min(size, len(rows)), [rows.astype(np.float32)], []
+    size, pending, groups = min(size, len(rows)), [np.asarray(rows, np.float32)], []
     while pending:
         group = pending.pop()
         if len(group) <= size:
@@ -44,63 +50,60 @@ def index_is_consistent(model: Arrays) -> bool:
 
 def distinct_rows(rows: np.ndarray) -> np.ndarray:
     """The rows without repeats, at the precision in which they are searched."""
-    single = rows.astype(np.float32) + np.float32(0)  # -0.0 becomes 0.0
+    single = np.add(rows, 0, dtype=np.float32)  # -0.0 becomes 0.0
+    if len(np.unique(single.view(np.uint32).sum(axis=1))) == len(single):  # checksums sort faster than rows
+        return single
     _, first = np.unique(single.view(np.dtype((np.void, single.strides[0]))), return_index=True)
     return single[np.sort(first)]
 
 
-@kernel
-def squared_distances(columns: np.ndarray, row: np.ndarray, out: np.ndarray) -> None:
-    """Write the squared distances from ``row`` (d,) to the points in ``columns`` (d, n) to ``out[:n]``."""
-    d, n = columns.shape
-    for i in range(n):
-        out[i] = 0
-    # Many columns a pass, because loading and storing `out` costs more than the arithmetic.
-    for j in range(0, d - 7, 8):
-        r0, r1, r2, r3 = row[j], row[j + 1], row[j + 2], row[j + 3]
-        r4, r5, r6, r7 = row[j + 4], row[j + 5], row[j + 6], row[j + 7]
-        for i in range(n):
-            a, b = columns[j, i] - r0, columns[j + 1, i] - r1
-            c, e = columns[j + 2, i] - r2, columns[j + 3, i] - r3
-            f, g = columns[j + 4, i] - r4, columns[j + 5, i] - r5
-            h, m = columns[j + 6, i] - r6, columns[j + 7, i] - r7
-            out[i] += a * a + b * b + c * c + e * e + f * f + g * g + h * h + m * m
-    for j in range(d - d % 8, d - 3, 4):
-        r0, r1, r2, r3 = row[j], row[j + 1], row[j + 2], row[j + 3]
-        for i in range(n):
-            a, b = columns[j, i] - r0, columns[j + 1, i] - r1
-            c, e = columns[j + 2, i] - r2, columns[j + 3, i] - r3
-            out[i] += a * a + b * b + c * c + e * e
-    for j in range(d - d % 4, d):
-        r0 = row[j]
-        for i in range(n):
-            a = columns[j, i] - r0
-            out[i] += a * a
-
-
-@kernel
+@inlined
 def _bounds(boxes: np.ndarray, row: np.ndarray, out: np.ndarray) -> None:
-    out[:] = 0
+    """The squared distance from a row to each leaf's box."""
+    for leaf in range(len(out)):
+        out[leaf] = 0
     for j in range(len(row)):
         for leaf in range(len(out)):
             gap = max(boxes[0, j, leaf] - row[j], row[j] - boxes[1, j, leaf], np.float32(0))
             out[leaf] += gap * gap
 
 
-@kernel
-def _merge(squares: np.ndarray, first: int, best: np.ndarray, numbers: np.ndarray) -> None:
-    """Insert a leaf's points, numbered from ``first``, into the ascending list of the nearest so far."""
-    worst, closer = best[-1], np.uint32(0)
-    for i in range(len(squares)):
-        closer = np.uint32(closer + np.uint32(squares[i] < worst))
-    for i in range(len(squares) if closer else 0):
-        if squares[i] < worst:
-            place = len(best) - 1
-            while place and best[place - 1] > squares[i]:
-                best[place], numbers[place] = best[place - 1], numbers[place - 1]
-                place -= 1
-            best[place], numbers[place] = squares[i], first + i
-            worst = best[-1]
+@inlined
+def _square_of(key: int) -> np.float32:
+    return np.uint32(key >> 32).view(np.float32)
+
+
+@inlined
+def _merge(bits: np.ndarray, first: int, best: np.ndarray) -> None:
+    """Insert a leaf's points, numbered from ``first``, into the keys of the nearest so far.
+
+    ``best`` descends, and ends in a spare 0. A mask finds the few points that matter, and each of them takes
+    its place without a branch, since mispredicted branches would cost more than the distances.
+    """
+    for start in range(0, len(bits), _MASK):
+        worst, closer = np.uint32(best[0] >> 32), np.uint64(0)
+        for i in range(_MASK):
+            closer |= np.uint64(bits[np.uint64(start + i)] < worst) << np.uint64(i)
+        while closer:
+            point = start + np.int64(trailing_zeros(closer))  # type: ignore[call-arg]
+            closer &= closer - np.uint64(1)
+            key = np.int64(bits[np.uint64(point)]) << 32 | first + point
+            if key < best[0]:
+                for place in range(len(best) - 1):
+                    best[place] = min(best[place], max(best[place + 1], key))
+
+
+@inlined
+def _visit(
+    leaves: np.ndarray, leaf: int, rows: np.ndarray, queue: np.ndarray, squares: np.ndarray, best: np.ndarray
+) -> None:
+    """Offer one leaf's points to the rows whose numbers are in ``queue``."""
+    last = len(queue) - 1
+    for at in range(0, len(queue), 4):
+        chosen = queue[at], queue[min(at + 1, last)], queue[min(at + 2, last)], queue[min(at + 3, last)]
+        four_squared_distances(leaves[leaf], rows, chosen, squares)
+        for line in range(min(4, len(queue) - at)):
+            _merge(squares[line].view(np.uint32), leaf * leaves.shape[2], best[chosen[line]])
 
 
 @kernel
@@ -108,44 +111,41 @@ def nearest(
     rows: np.ndarray, units: np.ndarray, leaves: np.ndarray, boxes: np.ndarray, k: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The ascending distances, and numbers, of each raw row's k nearest points; infinite on overflow."""
-    count, d, size = leaves.shape
-    best, numbers = np.full((len(rows), k), np.inf, np.float32), np.zeros((len(rows), k), np.int64)
-    at_once = min(len(rows), _ROWS_AT_ONCE)
+    (count, d, size), at_once = leaves.shape, min(len(rows), _ROWS_AT_ONCE)
+    distances, numbers = np.empty((len(rows), k), np.float32), np.empty((len(rows), k), np.int64)
     standard, bounds = np.empty((at_once, d), np.float32), np.empty((at_once, count), np.float32)
-    squares = np.empty(size, np.float32)
+    squares = np.full((4, round_up(size, _MASK)), np.inf, np.float32)
+    best, (homes, queue) = np.zeros((at_once, k + 1), np.int64), np.empty((2, at_once), np.int64)
     for start in range(0, len(rows), _ROWS_AT_ONCE):
-        stop = min(start + _ROWS_AT_ONCE, len(rows))
-        for i in range(start, stop):
-            row, bound = standard[i - start], bounds[i - start]
-            if not standardise(rows[i], units, row):
-                bound[:] = np.inf
-                continue
-            _bounds(boxes, row, bound)
-            home = bound.argmin()
-            squared_distances(leaves[home], row, squares)
-            _merge(squares, home * size, best[i], numbers[i])
-            bound[home] = np.inf
-        for leaf in range(count):  # each leaf serves many rows while it is in the cache
-            for i in range(start, stop):
-                if bounds[i - start, leaf] < best[i, k - 1]:
-                    squared_distances(leaves[leaf], standard[i - start], squares)
-                    _merge(squares, leaf * size, best[i], numbers[i])
-    return np.sqrt(best), numbers
+        block = min(at_once, len(rows) - start)
+        for i in range(block):
+            best[i, :k] = _NO_POINT
+            if standardise(rows[start + i], units, standard[i]):
+                _bounds(boxes, standard[i], bounds[i])
+                homes[i] = bounds[i].argmin()
+                bounds[i, homes[i]] = np.inf
+            else:
+                homes[i], bounds[i] = -1, np.inf
+        # A row meets its nearest leaf first, and then those that may still hold a neighbour. Each leaf serves
+        # many rows while it is in the cache.
+        for at_home in (True, False):
+            for leaf in range(count):
+                waiting = 0
+                for i in range(block):
+                    queue[waiting] = i
+                    waiting += homes[i] == leaf if at_home else bounds[i, leaf] < _square_of(best[i, 0])
+                _visit(leaves, leaf, standard, queue[:waiting], squares, best)
+        for i in range(block):
+            for j in range(k):
+                key = best[i, k - 1 - j]
+                distances[start + i, j], numbers[start + i, j] = np.sqrt(_square_of(key)), key & 0xFFFFFFFF
+    return distances, numbers
 
 
-@kernel
+@inlined
 def offsets(leaves: np.ndarray, numbers: np.ndarray, row: np.ndarray, out: np.ndarray) -> None:
     """Fill each line of ``out`` with the vector from a standardised row to one of the numbered points."""
     for a in range(len(out)):
-        leaf, place = divmod(numbers[a], leaves.shape[2])
+        leaf, place = divmod(np.uint32(numbers[a]), np.uint32(leaves.shape[2]))
         for j in range(len(row)):
             out[a, j] = np.float64(leaves[leaf, j, place]) - row[j]
-
-
-@kernel
-def dot(lines: np.ndarray, a: int, b: int, length: int) -> float:
-    """The inner product of the starts of two lines of a matrix."""
-    total = 0.0
-    for j in range(length):
-        total += lines[a, j] * lines[b, j]
-    return total

@@ -6,6 +6,7 @@ from .._compile import kernel
 
 # Past this many scale units a squared distance overflows single precision.
 _OVERFLOW = 1e18
+_ENTRIES_AT_ONCE = 2**15  # whole columns, as many as stay in the cache
 
 
 def centre_and_scale(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -18,13 +19,15 @@ def centre_and_scale(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     >>> centre_and_scale(np.array([[0.0, 5.0], [4.0, 5.0]]))
     (array([2., 5.]), array([2., 2.]))
     """
-    size = np.maximum(np.maximum(rows.max(axis=0), -rows.min(axis=0)), 1e-290).astype(float)
+    size = np.abs([rows.max(axis=0), rows.min(axis=0)], dtype=float).max(axis=0, initial=1e-290)
     centre, scale = np.empty((2, rows.shape[1]))
-    for j in range(rows.shape[1]):
-        column = rows[:, j] / size[j]  # so that no square overflows or underflows
-        centre[j] = column.mean()
-        moving = np.mean(column != np.partition(column, len(column) // 2)[len(column) // 2])
-        scale[j] = column.std() / np.sqrt(np.clip(2 * moving, 1 / len(column), 1))
+    n, width = len(rows), _ENTRIES_AT_ONCE // len(rows) + 1
+    for start in range(0, rows.shape[1], width):
+        part = slice(start, start + width)
+        columns = np.divide(rows.T[part], size[part, None], order="C")  # no square overflows or underflows
+        centre[part] = columns.mean(axis=1)
+        moving = np.mean(columns != np.partition(columns, n // 2)[:, n // 2, None], axis=1)
+        scale[part] = columns.std(axis=1) / np.sqrt(np.clip(2 * moving, 1 / n, 1))
     varies = scale > 1e-13
     scale *= size
     borrowed = np.median(scale[varies]) if varies.any() else 1.0

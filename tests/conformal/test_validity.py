@@ -43,6 +43,13 @@ def test_ties_make_the_ranks_cautious():
     assert all((ranks <= k).sum() <= stats.binom.ppf(0.999, 1_000, k / 20) for k in range(1, 20))
 
 
+def test_a_score_that_is_nan_ranks_as_infinite():
+    pairs, new = np.random.default_rng(0).random((2, 30, 2))
+    pairs[3, 1] = new[0, 0] = new[1, 1] = np.nan
+    expected = SeriesRanks(np.nan_to_num(pairs, nan=9), 0.5).ranks(np.nan_to_num(new, nan=9))
+    assert np.array_equal(SeriesRanks(pairs, 0.5).ranks(new), expected)
+
+
 def test_every_class_is_covered_even_a_small_unusual_one_and_no_more_than_rounding_allows():
     shares = np.array([0.6, 0.3, 0.1])
     rates = miss_rates(shares, 500, alpha=0.1)

@@ -8,12 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, special, stats
 from scipy.spatial.distance import cdist
-from sklearn import ensemble, neighbors, svm
+from sklearn import ensemble, mixture, neighbors, svm
 
 from safeimitate import detectors
 from safeimitate.detectors._gaussian_sum import soft_minimum
+from safeimitate.detectors._lanes import LANES, round_up
 from safeimitate.detectors._local_plane import _RIDGE, _plane_distance
+from safeimitate.detectors._mixtures import RIDGE, fit_mixtures
+from safeimitate.detectors._neighbours import build_index, distinct_rows, nearest
 from safeimitate.detectors._rkde import _gram, _robust_weights
+from safeimitate.detectors._scaling import unscaled
 
 RNG = np.random.default_rng(0)
 TRAIN = stats.zscore(RNG.normal(size=(700, 5)) @ RNG.normal(size=(5, 5)))
@@ -40,6 +44,31 @@ def test_neighbour_distance_guards_its_arrays():
 def test_knn_is_exact_by_scan_and_by_index(k):
     expected = np.sort(cdist(QUERIES, TRAIN))[:, :k].mean(axis=1)
     np.testing.assert_allclose(detectors.KNN(k).fit(TRAIN).anomaly_score(QUERIES), expected, rtol=1e-5)
+
+
+@given(st.integers(1, 600), st.integers(1, 40), st.integers(1, 70), st.sampled_from([2, 1_000]))
+def test_the_index_finds_the_nearest_points_at_any_size_with_and_without_ties(n, d, k, values):
+    rng = np.random.default_rng(n)
+    rows, (index, points) = (
+        rng.integers(values, size=(7, d)),
+        build_index(rng.integers(values, size=(n, d)), k),
+    )
+    found, numbers = nearest(rows.astype(float), unscaled(d), index["leaves"], index["boxes"], min(k, n))
+    distances = cdist(rows, points)
+    np.testing.assert_allclose(found, np.sort(distances)[:, :k], rtol=1e-5)
+    np.testing.assert_allclose(found, np.take_along_axis(distances, numbers, axis=1), rtol=1e-5)
+    assert np.diff(np.sort(numbers)).all()
+
+
+def test_only_equal_rows_count_as_repeats():
+    assert distinct_rows(np.array([[1, 2], [2, 1], [0.0, 1], [-0.0, 1]])).tolist() == [[1, 2], [2, 1], [0, 1]]
+    assert len(distinct_rows(np.array([[0.0, 1], [-0.0, 1]]))) == 1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_column_of_zeros_borrows_its_unit_at_any_precision(dtype):
+    units = detectors.centre_and_scale(np.array([[0, 0], [4, 0]], dtype))
+    assert np.array_equal(units, [[2, 0], [2, 2]])
 
 
 def test_lof_is_scikit_learns():
@@ -112,10 +141,38 @@ def test_egmm_sees_the_gap_between_clusters():
     assert detector.anomaly_score([[0, 0]]) > detector.anomaly_score(X).max()
 
 
-def test_local_plane_solves_its_least_squares_problem():
-    arms = RNG.normal(size=(6, 9))
-    gram = arms @ arms.T + _RIDGE * np.diag((arms**2).sum(axis=1))
-    assert _plane_distance(arms, np.empty((7, 6))) == pytest.approx(np.linalg.inv(gram).sum() ** -0.5)
+def test_each_mixture_is_the_one_that_scikit_learn_finds_for_its_sample():
+    rng = np.random.default_rng(1)
+    rows = np.vstack(
+        [rng.normal(c, 1, (n, 3)) @ rng.normal(size=(3, 3)) / 9 + c for c, n in enumerate([90, 211])]
+    )
+    factors, costs, unseen_losses = fit_mixtures(rows, np.array([1, 2]), np.random.default_rng(0))
+    energies = costs + (
+        np.einsum("ij,jac->iac", np.pad(rows, ((0, 0), (0, 1)), constant_values=1), factors) ** 2
+    ).sum(1)
+    samples = np.random.default_rng(0).integers(len(rows), size=(2, len(rows)))
+    for own, drawn, loss in zip(np.split(energies, [1], axis=1), samples, unseen_losses, strict=True):
+        peer = mixture.GaussianMixture(own.shape[1], reg_covar=RIDGE, random_state=0).fit(rows[drawn])
+        expected = -peer.score_samples(rows) - 1.5 * np.log(2 * np.pi)
+        np.testing.assert_allclose(-special.logsumexp(-own, axis=1), expected, atol=0.05)
+        assert loss == pytest.approx(np.delete(expected, drawn).mean(), abs=0.05)
+
+
+def test_egmm_copes_with_a_tight_cluster_far_out_in_many_columns():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(9_000, 60))
+    X[:3] = 1e6 + rng.normal(size=(3, 60))
+    detector = detectors.EGMM(seed=0).fit(X)
+    assert detector.anomaly_score(X[3:]).max() < detector.anomaly_score(X[:1] / 2) < np.inf
+
+
+@pytest.mark.parametrize("k", [1, 6, LANES - 1, LANES, 70])
+def test_local_plane_solves_its_least_squares_problem(k):
+    arms, width = np.random.default_rng(k).normal(size=(9, k)), round_up(k + 1, LANES)
+    gram = arms.T @ arms + _RIDGE * np.diag((arms**2).sum(axis=0))
+    padded = np.float32(np.pad(arms, ((0, 0), (0, width - k))))
+    found = _plane_distance(padded, k, np.empty((k, width), np.float32))
+    assert found == pytest.approx(np.linalg.inv(gram).sum() ** -0.5, rel=1e-4)
 
 
 def test_local_plane_tells_along_from_across():

@@ -54,6 +54,12 @@ def test_a_row_scores_alone_as_in_a_batch(fitted):
     assert np.array_equal(fitted.anomaly_score(np.tile(QUERIES, (13, 1))), np.tile(alone, 13))
 
 
+def test_a_wide_row_scores_alone_as_in_a_batch(fitted):
+    train, queries = np.split(np.random.default_rng(0).normal(size=(400, 71)), [330])
+    detector = refitted(fitted, train)
+    assert detector.anomaly_score(queries).tolist() == [detector.anomaly_score([row])[0] for row in queries]
+
+
 def test_scores_keep_growing_far_outside(fitted):
     scores = fitted.anomaly_score(np.logspace(1, 17, 17)[:, None] * [1, -1, 0, 0.5, 0])
     assert np.isfinite(scores).all() and (np.diff(scores) > 0).all()
