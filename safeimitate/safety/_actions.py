@@ -45,7 +45,9 @@ class Fallback:
         return f"Fallback({self.policy})"
 
     def fork(self) -> "Fallback":
-        return Fallback(self.policy.fork(), observe=self.observe)
+        twin = copy.copy(self)
+        twin.policy = self.policy.fork()
+        return twin
 
     def reset(self) -> None:
         self.policy.reset()

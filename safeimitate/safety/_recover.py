@@ -29,9 +29,8 @@ class Recover:
         judge = monitor.judge
         model = judge.model
         self._simulator = Simulator(model.units, model.clone, model.dynamics)
-        model.novelty.distances(
-            np.zeros((1, len(model.units.columns)))
-        )  # compile now, not at the first alarm
+        # Compile now, not at the first alarm.
+        model.novelty.distances(np.zeros((1, len(model.units.columns))))
         self._novelty, self._actions, self._threshold = model.novelty, judge.actions, judge.threshold
 
     def reset(self) -> None:

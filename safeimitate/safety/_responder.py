@@ -1,15 +1,19 @@
 """The per-slot core that every wrapper shares: from an alarm to the action that really runs."""
 
 import copy
+import operator
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from safeimitate.episodes import snapshot
 from safeimitate.monitor import Desk, SafetyMonitor, Verdict
 from safeimitate.safety._situation import HAND_BACK, KEEP, Directive, SafetyAction, Situation
 from safeimitate.spaces import Actions
+
+_USUAL = (np.ndarray, np.int64, int)
 
 
 def fork(action: SafetyAction) -> SafetyAction:
@@ -27,33 +31,50 @@ def fork(action: SafetyAction) -> SafetyAction:
 
 
 def call_optional(action: Any, method: str, *arguments: Any) -> None:
+    """Call one of the methods that a safety action need not have."""
     if hasattr(action, method):
         getattr(action, method)(*arguments)
 
 
 class Responder:
-    """Runs one slot's safety action, and lets nothing through that is not a valid action."""
+    """Runs one slot's safety action, and lets nothing through that is not a valid action.
+
+    ``monitor`` is the one whose verdicts ``desk`` gives, and must not be calibrated again.
+    """
 
     def __init__(
         self, action: SafetyAction, monitor: SafetyMonitor, action_space: spaces.Space, desk: Desk, slot: int
     ) -> None:
-        self._action, self._monitor = fork(action), copy.copy(monitor)
+        self._action, self._monitor = fork(action), monitor
         self._actions, self._desk, self._slot = Actions(action_space), desk, slot
-        self._steps, self._last_good = 0, None
-        call_optional(self._action, "prepare", self._monitor)
+        self._alarmed, self._steps, self._last_good = False, 0, None
+        actions = self._actions
+        largest = np.finfo(actions.dtype.name).max if actions.dtype.kind == "f" else np.inf
+        self._low, self._high = (
+            bound.clip(-largest, largest).tolist() for bound in (actions.low, actions.high)
+        )
+        call_optional(self._action, "prepare", monitor)
 
     def reset(self) -> None:
-        self._steps = 0
+        """Begin an episode."""
+        self._alarmed, self._steps = False, 0
         call_optional(self._action, "reset")
+
+    def note_alarm(self) -> None:
+        """Remember the last good action, once per alarm and before any safety action has a chance to raise.
+
+        If the caller then steps again, the desk takes the suspect action for the last one executed.
+        """
+        if not self._alarmed:
+            self._alarmed, self._last_good = True, self._desk.last_executed(self._slot)
 
     def respond(self, observation: Any, proposed: Any, verdict: Verdict, info: Mapping[str, Any]) -> Any:
         """While the alarm is on: the action to run in place of ``proposed``, or `KEEP`, or `HALT`."""
         desk, slot, space = self._desk, self._slot, self._actions.space
-        if not self._steps:
-            self._last_good = desk.last_executed(slot)
+        self.note_alarm()
         situation = Situation(
             observation,
-            proposed,
+            snapshot(proposed),  # what the safety action does to it must not reach the caller's array
             verdict,
             info,
             self._steps,
@@ -73,13 +94,20 @@ class Responder:
             raise
         self._steps += 1
         if answer is HAND_BACK:
-            self._steps = 0
+            self._alarmed, self._steps = False, 0
             desk.release(slot)
             return KEEP
         return answer if isinstance(answer, Directive) else self._valid(answer)
 
     def _valid(self, answer: Any) -> Any:
         actions = self._actions
+        if type(answer) in _USUAL:
+            # An answer that is already in the space skips the general checks, which are slow.
+            array = np.asarray(answer)
+            if array.shape == actions.shape and array.dtype.kind == actions.dtype.kind:
+                values = array.ravel().tolist()
+                if all(map(operator.le, self._low, values)) and all(map(operator.le, values, self._high)):
+                    return array.astype(actions.dtype)[()]
         try:
             row = actions.encode(answer, batched=False)[0]
             with np.errstate(over="ignore", invalid="ignore"):

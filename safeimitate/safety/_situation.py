@@ -27,7 +27,7 @@ class Situation:
 
     Attributes:
         observation: What the policy saw.
-        proposed: The action that it proposes.
+        proposed: A copy of the action that it proposes.
         verdict: The monitor's verdict, with ``cause`` and ``sensor``.
         info: The environment's ``info`` that came with the observation.
         steps: How many steps ago the alarm came; 0 at its first step.

@@ -1,3 +1,9 @@
+from ._binding import MonitorOrPath as MonitorOrPath
+from ._binding import as_monitor as as_monitor
+from ._brake import PULLED as PULLED
+from ._brake import Brake as Brake
+from ._brake import fit_brakes as fit_brakes
 from ._show import ShowAlarm as ShowAlarm
 from ._single import SafetyWrapper as SafetyWrapper
+from ._slots import Slots as Slots
 from ._vector import VectorSafetyWrapper as VectorSafetyWrapper

@@ -1,5 +1,6 @@
 """What every wrapper checks before it guards an environment."""
 
+import copy
 import os
 
 import numpy as np
@@ -11,14 +12,20 @@ from safeimitate.spaces import Actions, layout
 MonitorOrPath = SafetyMonitor | str | os.PathLike[str]
 
 
-def bind(
-    monitor: MonitorOrPath, observation_space: spaces.Space, action_space: spaces.Space
-) -> SafetyMonitor:
-    """The calibrated monitor, loaded if it is a path, once it is known to suit one environment's spaces."""
+def as_monitor(monitor: MonitorOrPath) -> SafetyMonitor:
+    """The monitor itself, or the one saved at this path."""
     if isinstance(monitor, str | os.PathLike):
-        monitor = SafetyMonitor.load(monitor)
+        return SafetyMonitor.load(monitor)
     if not isinstance(monitor, SafetyMonitor):
         raise ValueError(f"monitor must be a SafetyMonitor or the path of a saved one, got {monitor!r}.")
+    return monitor
+
+
+def bind(
+    monitor: SafetyMonitor, observation_space: spaces.Space, action_space: spaces.Space
+) -> SafetyMonitor:
+    """A copy that later calibrations leave alone, once it is known to suit one environment's spaces."""
+    monitor = copy.copy(monitor)
     sensors, own, given = monitor.judge.sensors, monitor.judge.actions, Actions(action_space)
     same_range = np.array_equal((own.low, own.high), (given.low, given.high))
     same_choices = own.inferred or not own.categorical or same_range

@@ -5,12 +5,15 @@ not pass the action on. Autoreset and every wrapper above then do what they do a
 """
 
 import copy
-import inspect
+import gc
 from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+
+Brake = Callable[[np.ndarray], Any]
+"""Makes the next step truncate the slots of a mask, without running their actions."""
 
 PULLED = "safeimitate_brake_pulled"
 """The attribute of a vector's member that is set to halt it at its next step."""
@@ -20,7 +23,7 @@ _FITTER = "safeimitate_brake_fitter"
 _RECORDERS = {"Monitor", "RecordEpisodeStatistics", "RecordVideo", "RolloutInfoWrapper"}
 
 
-class _Brake:
+class _MemberBrake:
     def __init__(self, member: Any) -> None:
         env = member
         while isinstance(env, gym.Wrapper) and type(env).__name__ in _RECORDERS:
@@ -45,15 +48,27 @@ class _Brake:
 def _fit(member: gym.Env) -> bool:
     if PULLED not in vars(member):
         setattr(member, PULLED, False)
-        _Brake(member)
+        _MemberBrake(member)
     return True
 
 
-def _fit_in_worker() -> bool:
-    # A worker calls what it is sent but never passes it the environment, which is one of its local variables.
-    caller = inspect.currentframe().f_back  # type: ignore[union-attr]
-    members = [value for value in caller.f_locals.values() if isinstance(value, gym.Env)]  # type: ignore[union-attr]
-    return len(members) == 1 and _fit(members[0])
+class _Fitter:
+    """Set as an attribute of a member in a worker, and then called, it gives that member a brake.
+
+    A vector can set and call its members' attributes, but never passes a member to what it calls. So this
+    asks Python which environment holds it, and assumes nothing about the worker's own code.
+    """
+
+    def __call__(self) -> bool:
+        holders = gc.get_referrers(self)
+        # An object holds its attributes either itself or through its __dict__.
+        holders += gc.get_referrers(*(holder for holder in holders if type(holder) is dict))
+        members = {
+            id(env): env
+            for env in holders
+            if issubclass(type(env), gym.Env) and vars(env).get(_FITTER) is self
+        }
+        return len(members) == 1 and _fit(*members.values())
 
 
 def fit_brakes(vector: Any, call: Callable[[str], Any]) -> bool:
@@ -63,7 +78,7 @@ def fit_brakes(vector: Any, call: Callable[[str], Any]) -> bool:
     """
     if hasattr(vector, "envs"):
         return all(map(_fit, vector.envs))
-    vector.set_attr(_FITTER, _fit_in_worker)
+    vector.set_attr(_FITTER, _Fitter())
     return all(call(_FITTER))
 
 

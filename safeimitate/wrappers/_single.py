@@ -9,7 +9,7 @@ import gymnasium as gym
 from safeimitate.episodes import snapshot
 from safeimitate.monitor import verdict
 from safeimitate.safety import HALT, KEEP, Responder, SafetyAction
-from safeimitate.wrappers._binding import MonitorOrPath, bind
+from safeimitate.wrappers._binding import MonitorOrPath, as_monitor, bind
 
 
 class SafetyWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -35,7 +35,7 @@ class SafetyWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
             self, monitor=recorded, on_alarm=on_alarm, _disable_deepcopy=True
         )
         gym.Wrapper.__init__(self, env)
-        self.monitor, self.on_alarm = bind(monitor, env.observation_space, env.action_space), on_alarm
+        self.monitor, self.on_alarm = as_monitor(monitor), on_alarm
         self._observation: Any = None
         self._info: dict[str, Any] = {}
         self._start()
@@ -43,18 +43,16 @@ class SafetyWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def _start(self) -> None:
         # Nothing is replaced until all is ready: a run with no safety action would let everything through.
         action, space = self.on_alarm, self.env.action_space
-        monitor = bind(copy.copy(self.monitor), self.env.observation_space, space)
+        monitor = bind(self.monitor, self.env.observation_space, space)
         run = monitor.start()
-        self._run, self._responder = (
-            run,
-            None if action is None else Responder(action, monitor, space, run.desk, 0),
-        )
-        self._keeps = action is not None or bool(run.desk.signals)
+        responder = None if action is None else Responder(action, monitor, space, run.desk, 0)
+        self._run, self._responder = run, responder
+        self._copies = action is not None or bool(run.desk.signals)
 
     def _see(self, observation: Any, info: dict[str, Any]) -> None:
         self._run.observe(observation)
         # The caller may change the array that it gets, and safety actions and signals must not see that.
-        self._observation, self._info = snapshot(observation) if self._keeps else observation, info
+        self._observation, self._info = snapshot(observation) if self._copies else observation, info
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

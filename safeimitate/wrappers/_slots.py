@@ -1,20 +1,22 @@
 """The core of both vector wrappers: one kernel call judges every slot, and only alarmed slots cost Python."""
 
 import math
-from collections.abc import Callable, Mapping
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
 from safeimitate.episodes import map_leaves
-from safeimitate.monitor import verdict
+from safeimitate.monitor import Verdict
 from safeimitate.safety import HALT, KEEP, Halt, Hold, Responder, SafetyAction
 from safeimitate.spaces import Actions
-from safeimitate.wrappers._binding import MonitorOrPath, bind
+from safeimitate.wrappers._binding import MonitorOrPath, as_monitor, bind
+from safeimitate.wrappers._brake import Brake
 
-Brake = Callable[[np.ndarray], Any]
-"""Makes the next step truncate the slots of a mask, without running their actions."""
+InfosOf = Callable[[list[int]], Sequence[Mapping[str, Any]]]
+"""For each of these slots, the info that came with its observation."""
 
 _NO_BRAKE = (
     "this vector environment cannot stop one of its slots. Use one that holds separate environments "
@@ -23,17 +25,14 @@ _NO_BRAKE = (
 )
 
 
-class Decisions(NamedTuple):
-    """One step's verdicts: the fields of ``info["safety"]``, each a new array with one entry per slot."""
+class Alarms(NamedTuple):
+    """The fields of ``info["safety"]`` that only an alarm changes, each with one entry per slot."""
 
     alarm: np.ndarray
-    p_value: np.ndarray
-    statistic: np.ndarray
     cause: np.ndarray
     sensor: np.ndarray
     intervened: np.ndarray
     halted: np.ndarray
-    executed_action: np.ndarray
 
 
 def _halts(action: Any) -> bool:
@@ -41,7 +40,15 @@ def _halts(action: Any) -> bool:
 
 
 class Slots:
-    """Guards ``count`` environments. ``make_brake`` gives None where single slots cannot be halted."""
+    """Guards ``count`` environments. ``make_brake`` gives None where single slots cannot be halted.
+
+    Attributes:
+        p_value, statistic, alarms: The verdicts of the last `decide`. Copy them, since the arrays are reused.
+        executed: The actions of the last `decide`, in a new array.
+        quiet: What ``alarms`` is whenever no slot has an alarm.
+    """
+
+    executed: np.ndarray
 
     def __init__(
         self,
@@ -57,9 +64,11 @@ class Slots:
             raise ValueError(f"penalty is taken off the reward, so it must be 0 or more, got {penalty!r}.")
         if penalty and on_alarm is None:
             raise ValueError("penalty is for steps that a safety action overrides. Pass on_alarm as well.")
-        self.monitor = bind(monitor, observation_space, action_space)
+        self.monitor, self._observation_space = as_monitor(monitor), observation_space
         self._count, self._on_alarm, self._penalty = count, on_alarm, float(penalty)
-        self._actions, self._nothing = Actions(action_space), np.full(count, None)
+        self._actions = Actions(action_space)
+        no, nothing = np.zeros(count, bool), np.full(count, None)
+        self.alarms = self.quiet = Alarms(no, nothing, nothing, no, no)
         self._observations: Any = None
         self._open()
         self._brake = None if on_alarm is None else make_brake()
@@ -67,13 +76,20 @@ class Slots:
             raise ValueError(f"{on_alarm!r} can halt an episode, but {_NO_BRAKE}")
 
     def _open(self) -> None:
-        judge, action, space = self.monitor.judge, self._on_alarm, self._actions.space
+        action, space = self._on_alarm, self._actions.space
+        monitor = bind(self.monitor, self._observation_space, space)
+        judge = monitor.judge
         desk = judge.desk(self._count)
         desk.rows.slot[:] = slots = range(self._count)
         self._responders = (
-            [] if action is None else [Responder(action, self.monitor, space, desk, i) for i in slots]
+            [] if action is None else [Responder(action, monitor, space, desk, i) for i in slots]
         )
         self._judge, self._desk = judge, desk
+        self.p_value, self.statistic = desk.rows.p_value, desk.rows.statistic
+        # The kernel's -1 for "none" picks the last entry.
+        self._causes = np.array([*judge.names, None], object)
+        self._sensors = np.array([*map(judge.sensor, range(len(judge.model.units.columns))), None], object)
+        self._no_cause = np.full_like(desk.rows.cause, -1).tobytes()
 
     @property
     def ready(self) -> bool:
@@ -106,12 +122,10 @@ class Slots:
         return self._desk.rows.observations.copy()
 
     def _observation(self, slot: int) -> Any:
-        return map_leaves(lambda batch: batch[slot], self._observations)
+        return map_leaves(operator.itemgetter(slot), self._observations)
 
-    def decide(
-        self, actions: Any, info_of: Callable[[int], Mapping[str, Any]], idle: np.ndarray | None = None
-    ) -> tuple[Any, Decisions]:
-        """The batch to run, and the verdicts. ``idle`` masks the slots that will ignore their action."""
+    def decide(self, actions: Any, infos_of: InfosOf, idle: np.ndarray | None = None) -> Any:
+        """Judge a batch, and return the one to run. ``idle`` masks the slots that ignore their action."""
         if self._observations is None:
             raise gym.error.ResetNeeded("Call reset() on the safety wrapper before step().")
         desk, count = self._desk, self._count
@@ -123,50 +137,43 @@ class Slots:
         desk.judge(count)
         if idle is not None:
             rows.cause[idle], rows.p_value[idle], rows.statistic[idle] = -1, 1.0, 0.0
+        self.alarms, self.executed = self.quiet, proposed.copy()
+        if rows.cause.tobytes() == self._no_cause:  # much faster than comparing arrays
+            return actions
         alarm = rows.cause >= 0
-        alarmed = alarm.nonzero()[0].tolist()
-        answering = alarmed and self._responders
-        found = Decisions(
-            alarm,
-            rows.p_value.copy(),
-            rows.statistic.copy(),
-            self._nothing.copy(),
-            self._nothing.copy(),
-            np.zeros(count, bool),
-            np.zeros(count, bool),
-            proposed.astype(np.result_type(proposed, self._actions.dtype)) if answering else proposed.copy(),
-        )
+        sensor, no = self._sensors[np.where(alarm, rows.column, -1)], self.quiet.alarm
+        self.alarms = Alarms(alarm, self._causes[rows.cause], sensor, no, no)
+        return self.executed.copy() if self._responders and self._respond(proposed, infos_of) else actions
+
+    def _respond(self, proposed: np.ndarray, infos_of: InfosOf) -> bool:
+        """Ask the safety action of each alarmed slot; whether any intervened."""
+        alarm, cause, sensor, _, _ = self.alarms
+        actions, alarmed = self._actions, alarm.nonzero()[0].tolist()
+        executed = proposed.astype(np.result_type(proposed, actions.dtype))
+        intervened, halted = np.zeros(self._count, bool), np.zeros(self._count, bool)
+        self.alarms, self.executed = Alarms(alarm, cause, sensor, intervened, halted), executed
         for slot in alarmed:
-            self._answer(slot, proposed, found, info_of)
-        if not answering or not found.intervened.any():
-            return actions, found
-        if found.halted.any():
+            self._responders[slot].note_alarm()
+        for slot, info in zip(alarmed, infos_of(alarmed), strict=True):
+            said = Verdict(
+                True, self.p_value.item(slot), self.statistic.item(slot), cause[slot], sensor[slot]
+            )
+            answer = self._responders[slot].respond(self._observation(slot), proposed[slot], said, info)
+            if answer is HALT:
+                # A valid stand-in, which the brake drops, keeps the suspect action from inner wrappers.
+                halted[slot] = True
+                answer = actions.decode(np.zeros(actions.size).clip(actions.low, actions.high))
+            if answer is not KEEP:
+                intervened[slot], executed[slot] = True, answer
+        if np.count_nonzero(halted):
             if self._brake is None:
                 raise ValueError(f"The safety action returned si.HALT, so no action was run: {_NO_BRAKE}")
-            self._brake(found.halted.copy())
-        return found.executed_action.copy(), found
+            self._brake(halted.copy())
+        self._desk.rows.previous[...] = executed.reshape(self._count, -1)
+        return bool(np.count_nonzero(intervened))
 
-    def _answer(
-        self, slot: int, proposed: np.ndarray, found: Decisions, info_of: Callable[[int], Mapping[str, Any]]
-    ) -> None:
-        rows, actions = self._desk.rows, self._actions
-        outputs = (rows.p_value, rows.statistic, rows.cause, rows.column)
-        said = verdict(self._judge, *(output.item(slot) for output in outputs))
-        found.cause[slot], found.sensor[slot] = said.cause, said.sensor
-        if not self._responders:
-            return
-        answer = self._responders[slot].respond(self._observation(slot), proposed[slot], said, info_of(slot))
-        if answer is KEEP:
-            return
-        found.intervened[slot], found.halted[slot] = True, answer is HALT
-        if answer is HALT:
-            # The batch needs some valid action here. The brake drops it, and no wrapper sees the suspect one.
-            answer = actions.decode(np.zeros(actions.size).clip(actions.low, actions.high))
-        found.executed_action[slot] = np.reshape(answer, proposed.shape[1:])
-        self._judge.actions.write(answer, rows.previous[slot])
-
-    def charge(self, rewards: np.ndarray, found: Decisions) -> np.ndarray:
+    def charge(self, rewards: np.ndarray) -> np.ndarray:
         """``rewards``, less the penalty where the safety action intervened."""
         if not self._penalty:
             return rewards
-        return np.where(found.intervened, rewards - self._penalty, rewards)
+        return np.where(self.alarms.intervened, rewards - self._penalty, rewards)

@@ -9,8 +9,8 @@ import numpy as np
 
 from safeimitate.safety import SafetyAction
 from safeimitate.wrappers._binding import MonitorOrPath
-from safeimitate.wrappers._brake import PULLED, CartPoleBrake, fit_brakes
-from safeimitate.wrappers._slots import Brake, Decisions, Slots
+from safeimitate.wrappers._brake import PULLED, Brake, CartPoleBrake, fit_brakes
+from safeimitate.wrappers._slots import Slots
 
 _SUPPORTED = hasattr(gym.vector, "AutoresetMode")
 if TYPE_CHECKING or _SUPPORTED:
@@ -19,7 +19,6 @@ else:
     VectorWrapper = object
 
 _WITH_MEMBERS = (gym.vector.SyncVectorEnv, gym.vector.AsyncVectorEnv)
-_MASKS = tuple(f"_{name}" for name in Decisions._fields)
 
 
 def _brake(base: Any) -> Brake | None:
@@ -34,24 +33,44 @@ def _pull(base: Any, slots: np.ndarray) -> None:
     base.set_attr(PULLED, slots.tolist())
 
 
-def _slot_info(infos: Mapping[str, Any], slot: int) -> dict[str, Any]:
-    """The info that came with one slot's observation."""
-    info = {}
+def _split(infos: Mapping[str, Any], slots: list[int]) -> list[dict[str, Any]]:
+    """For each of these slots, the info that came with its observation."""
+    split: list[dict[str, Any]] = [{} for _ in slots]
     for key, values in infos.items():
-        mask = infos.get(f"_{key}")
         is_mask = isinstance(key, str) and key.startswith("_") and key[1:] in infos
-        if is_mask or key in ("final_obs", "final_info") or not (mask is None or mask[slot]):
+        if is_mask or key in ("final_obs", "final_info"):
             continue
+        mask = infos.get(f"_{key}")
         if isinstance(values, Mapping):
-            info[key] = _slot_info(values, slot)
+            entries = _split(values, slots)
         else:
-            info[key] = values[slot] if np.ndim(values) else values
-    return info
+            entries = [values[slot] for slot in slots] if np.ndim(values) else [values] * len(slots)
+        for slot, info, entry in zip(slots, split, entries, strict=True):
+            if mask is None or mask[slot]:
+                info[key] = entry
+    return split
 
 
-def _with_safety(infos: Mapping[str, Any], found: Decisions, judged: np.ndarray) -> dict[str, Any]:
-    safety = dict.fromkeys(_MASKS, judged)
-    safety.update(zip(found._fields, found, strict=True), _executed_action=judged > found.halted)
+def _with_safety(infos: Mapping[str, Any], slots: Slots, judged: np.ndarray) -> dict[str, Any]:
+    alarm, cause, sensor, intervened, halted = slots.alarms
+    safety = {
+        "_alarm": judged,
+        "_p_value": judged,
+        "_statistic": judged,
+        "_cause": judged,
+        "_sensor": judged,
+        "_intervened": judged,
+        "_halted": judged,
+        "_executed_action": judged if slots.alarms is slots.quiet else judged & ~halted,
+        "alarm": alarm.copy(),
+        "p_value": slots.p_value.copy(),
+        "statistic": slots.statistic.copy(),
+        "cause": cause.copy(),
+        "sensor": sensor.copy(),
+        "intervened": intervened.copy(),
+        "halted": halted.copy(),
+        "executed_action": slots.executed,
+    }
     return {**infos, "safety": safety, "_safety": judged}
 
 
@@ -99,8 +118,9 @@ class VectorSafetyWrapper(VectorWrapper):
         self._infos: Mapping[str, Any] = {}
         self._older: dict[int, dict[str, Any]] = {}  # the infos of slots that a partial reset passed over
 
-    def _info(self, slot: int) -> Mapping[str, Any]:
-        return self._older[slot] if slot in self._older else _slot_info(self._infos, slot)
+    def _infos_of(self, slots: list[int]) -> list[dict[str, Any]]:
+        latest = _split(self._infos, slots)
+        return [*map(self._older.get, slots, latest)] if self._older else latest
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         slots, mask = self._slots, (options or {}).get("reset_mask")
@@ -129,18 +149,19 @@ class VectorSafetyWrapper(VectorWrapper):
         ):
             mask = self._all  # a native environment that ignores the mask
         self._slots.begin(mask)
-        self._older = {slot: dict(self._info(slot)) for slot in np.flatnonzero(~mask).tolist()}
+        passed_over = np.flatnonzero(~mask).tolist()
+        self._older = dict(zip(passed_over, self._infos_of(passed_over), strict=True))
         self._idle = None if self._idle is None else self._idle & ~mask
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         slots, idle = self._slots, self._idle
-        actions, found = slots.decide(actions, self._info, idle)
+        actions = slots.decide(actions, self._infos_of, idle)
         observations, rewards, terminated, truncated, infos = self.env.step(actions)
         slots.see(observations)
         self._infos, self._older, self._idle = infos, {}, None
         if idle is not None:
             slots.begin(idle)
-        infos = _with_safety(infos, found, self._all.copy() if idle is None else ~idle)
+        infos = _with_safety(infos, slots, self._all.copy() if idle is None else ~idle)
         ended = np.logical_or(terminated, truncated)
         if np.count_nonzero(ended):
             if self._next_step:
@@ -148,5 +169,5 @@ class VectorSafetyWrapper(VectorWrapper):
             elif self._same_step:
                 slots.begin(ended)
                 if isinstance(infos.get("final_info"), Mapping):
-                    infos["final_info"] = _with_safety(infos["final_info"], found, ended)
-        return observations, slots.charge(rewards, found), terminated, truncated, infos
+                    infos["final_info"] = _with_safety(infos["final_info"], slots, ended)
+        return observations, slots.charge(rewards), terminated, truncated, infos

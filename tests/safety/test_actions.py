@@ -45,6 +45,14 @@ def test_fallback_can_have_sound_sensors():
     assert np.array_equal(ran[10:], toy.expert([info["true"] for info in episode.infos[9:-1]]))
 
 
+def test_a_subclass_of_fallback_keeps_its_behaviour():
+    class Gentle(si.Fallback):
+        def __call__(self, situation):
+            return super().__call__(situation) / 2
+
+    assert (guarded(Gentle(lambda seen: np.ones(2)))[1][10:] == 0.5).all()
+
+
 def test_a_fallback_s_memory_is_reset_whenever_it_takes_over():
     class Counter:
         def reset(self):
@@ -145,34 +153,20 @@ def test_a_custom_action_has_state_per_episode_and_per_wrapper():
         assert [[push[0] for push in env.unwrapped.ran[10:]] for env in envs] == [[0.5, 0.25, 0.125]] * 2
 
 
-def failing(situation):
-    raise RuntimeError("no backup")
-
-
-@pytest.mark.parametrize(
-    ("discrete", "answer"),
-    [
-        *(
-            (False, x)
-            for x in (None, "stop", 0.5, [0, 0, 0], [np.nan, 0], [np.inf, 0], ([0, 0], None), failing)
-        ),
-        *((True, x) for x in (None, 2, 0.5, np.nan, [0, 1], failing)),
-    ],
-)
-def test_an_action_that_raises_or_is_invalid_lets_nothing_through(discrete, answer):
-    action = answer if answer is failing else lambda situation: answer
-    env = si.SafetyWrapper(toy.Toy(discrete, fault=toy.Bias([0], np.nan)), toy.monitor(discrete), action)
+@pytest.mark.parametrize("answer", [np.array([0.5, 7]), np.array([0.5, 1]), np.float32([0.5, 1]), [0.5, 1]])
+def test_an_answer_runs_as_a_new_action_of_the_space(answer):
+    env = si.SafetyWrapper(toy.Toy(fault=toy.Bias([0], np.nan)), toy.monitor(), lambda situation: answer)
     env.reset(seed=0)
-    for _ in range(3):  # nor when the caller carries on
-        with pytest.raises((RuntimeError, ValueError), match=r"no backup|no action was run"):
-            env.step(toy.expert(np.zeros(3), discrete))
-    assert env.unwrapped.ran == []
+    env.step(np.zeros(2))
+    (ran,) = env.unwrapped.ran
+    assert ran.tolist() == [0.5, 1] and ran in toy.PUSHES and ran is not answer
 
 
-def test_an_action_that_overflows_its_type_is_invalid():
+@pytest.mark.parametrize("answer", [[1e300, 0], np.array([1e300, 0]), np.float32([np.inf, 0])])
+def test_an_action_that_overflows_its_type_is_invalid(answer):
     inner = toy.Toy(fault=toy.Bias([0], np.nan))
     inner.action_space = spaces.Box(-np.inf, np.inf, (2,))
-    env = si.SafetyWrapper(inner, toy.monitor(), lambda situation: [1e300, 0])
+    env = si.SafetyWrapper(inner, toy.monitor(), lambda situation: answer)
     env.reset(seed=0)
     with pytest.raises(ValueError, match="not finite"):
         env.step(np.zeros(2))

@@ -77,9 +77,8 @@ ACTIONS = {
     "notify": lambda monitor: si.Notify(lambda s: None, si.Halt()),
     "hand back": lambda monitor: si.HandBack(si.Fallback(monitor.policy), after=1),
     "own": lambda monitor: Weary(),
+    "recover": lambda monitor: si.Recover(),
 }
-if hasattr(si, "Recover"):
-    ACTIONS["recover"] = lambda monitor: si.Recover()
 
 
 def member(task, *guard):
@@ -131,6 +130,7 @@ def reference(task, monitor, on_alarm, mode):
                 safety = infos.setdefault("safety", {name: np.full(SLOTS, None) for name in fields})
                 for name, value in fields.items():
                     safety[name][slot] = value
+                    safety.setdefault(f"_{name}", np.zeros(SLOTS, bool))[slot] = True
                 infos.setdefault("_safety", np.zeros(SLOTS, bool))[slot] = True
             return super()._add_info(infos, info, slot)
 
@@ -165,6 +165,27 @@ def test_slots_in_worker_processes_are_overridden_and_halted(pendulum, mode):
     log = drive(si.VectorSafetyWrapper(envs, monitor, Weary()), monitor, mode)
     assert_same(log, reference(task, monitor, Weary(), mode), True)
     assert any(entry[-1].get("halted") for entry in log)
+
+
+@modern
+def test_halting_assumes_nothing_about_the_worker(pendulum):
+    class Relayed(gym.Wrapper):
+        def get_wrapper_attr(self, name):
+            # As a custom worker might: the call comes from a function that holds another environment.
+            found = super().get_wrapper_attr(name)
+            return (lambda bystander=self.unwrapped: found()) if callable(found) else found
+
+    def make():
+        return Relayed(member(pendulum.task))
+
+    inner = gym.vector.AsyncVectorEnv([make] * 2, context="fork")
+    guards = [si.VectorSafetyWrapper(inner, pendulum.monitor, si.Halt()) for _ in range(2)]
+    for envs in guards:  # the second found the brakes in place
+        actions = pendulum.monitor.policy.predict(envs.reset(seed=0)[0])[0]
+        actions[1] = np.nan
+        *_, truncated, infos = envs.step(actions)
+        assert truncated.tolist() == [False, True] and infos["total"][0] > 0 == infos["total"][1]
+    envs.close()
 
 
 def drive_sb3(venv, monitor):
@@ -315,6 +336,25 @@ def test_a_resetting_slot_is_not_judged_whatever_its_action(cartpole):
     infos = envs.step([-7, cartpole.monitor.policy(observations[1])])[-1]
     assert infos["_safety"].tolist() == infos["safety"]["_p_value"].tolist() == [False, True]
     assert infos["safety"]["p_value"][0] == 1 and not calls
+
+
+@modern
+def test_each_step_s_verdicts_are_the_caller_s_own(cartpole):
+    def verdicts(spoil):
+        envs = si.VectorSafetyWrapper(gym.make_vec("CartPole-v1", 2, "sync"), cartpole.monitor)
+        observations, kept = envs.reset(seed=1)[0], []
+        for step in range(8):
+            actions = cartpole.monitor.policy.predict(observations)[0] if step < 3 else np.ones(2, int)
+            observations, *_, infos = envs.step(actions)
+            safety = infos["safety"]
+            kept.append(copy.deepcopy(safety) if spoil else safety)
+            for values in safety.values() if spoil else ():
+                values[:] = values != 1
+        return kept
+
+    kept = verdicts(False)
+    assert not kept[2]["alarm"].any() and kept[-1]["alarm"].all()
+    np.testing.assert_equal(verdicts(True), kept)
 
 
 @modern

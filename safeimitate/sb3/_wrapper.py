@@ -1,0 +1,139 @@
+"""The guard around a Stable-Baselines3 vector environment."""
+
+import functools
+import itertools
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.vec_env import (
+    DummyVecEnv,
+    SubprocVecEnv,
+    VecEnv,
+    VecEnvWrapper,
+    unwrap_vec_normalize,
+)
+
+from safeimitate.safety import SafetyAction
+from safeimitate.wrappers import PULLED, Brake, MonitorOrPath, Slots, fit_brakes
+
+_QUIET: dict[str, Any] = {
+    "alarm": False,
+    "p_value": None,
+    "statistic": None,
+    "cause": None,
+    "sensor": None,
+    "intervened": False,
+    "halted": False,
+    "executed_action": None,
+}
+
+
+def _brake(base: VecEnv) -> Brake | None:
+    fitted = isinstance(base, DummyVecEnv | SubprocVecEnv) and fit_brakes(base, base.env_method)
+    return functools.partial(_pull, base) if fitted else None
+
+
+def _pull(base: VecEnv, slots: np.ndarray) -> None:
+    base.set_attr(PULLED, True, np.flatnonzero(slots).tolist())
+
+
+def _check_normalisation(venv: VecEnv) -> None:
+    inner = unwrap_vec_normalize(venv)
+    if inner is None or not inner.norm_obs:
+        return
+    remedy = "Put it outside, as in VecNormalize(VecSafetyWrapper(venv, monitor))"
+    if inner.training:
+        raise ValueError(
+            f"A VecNormalize that is still learning would change what the monitor sees. {remedy}."
+        )
+    warnings.warn(
+        f"The monitor will see observations through VecNormalize. {remedy}, unless the demonstrations were "
+        "recorded through these very statistics.",
+        stacklevel=3,
+    )
+
+
+def _with_safety(infos: Sequence[Mapping[str, Any]], slots: Slots) -> list[dict[str, Any]]:
+    merged = [{**info} for info in infos]
+    verdicts = slots.p_value.tolist(), slots.statistic.tolist(), slots.executed
+    # Not strict: running an array's iterator to its end raises an IndexError inside, which is slow.
+    for info, p_value, statistic, action in zip(merged, *verdicts, strict=False):
+        info["safety"] = safety = _QUIET.copy()  # faster than a literal
+        safety["p_value"], safety["statistic"], safety["executed_action"] = p_value, statistic, action
+    if slots.alarms is not slots.quiet:
+        alarm, cause, sensor, intervened, halted = (field.tolist() for field in slots.alarms)
+        for slot in itertools.compress(range(len(alarm)), alarm):
+            safety = merged[slot]["safety"]
+            safety["alarm"], safety["cause"], safety["sensor"] = True, cause[slot], sensor[slot]
+            safety["intervened"] = intervened[slot]
+            if halted[slot]:
+                safety["halted"], safety["executed_action"] = True, None
+    return merged
+
+
+class VecSafetyWrapper(VecEnvWrapper):
+    """`SafetyWrapper` for a ``VecEnv``: each slot's verdict is in ``infos[slot]["safety"]``.
+
+    A new calibration of the monitor takes effect at the next ``reset``.
+
+    Args:
+        venv: The environments, wrapped as for the demonstrations. ``VecNormalize`` goes outside.
+        monitor: A calibrated monitor, or the path of a saved one.
+        on_alarm: The safety action. None only reports.
+        penalty: Taken off the reward of each step in which the safety action intervenes. Without it, a
+            learner is paid for the safety action's work, and learns nothing of its own.
+    """
+
+    def __init__(
+        self,
+        venv: VecEnv,
+        monitor: MonitorOrPath,
+        on_alarm: SafetyAction | None = None,
+        *,
+        penalty: float = 0.0,
+    ) -> None:
+        if not isinstance(venv, VecEnv):
+            raise ValueError(
+                f"venv must be a Stable-Baselines3 VecEnv, got a {type(venv).__name__}. Use SafetyWrapper "
+                "for one environment, and VectorSafetyWrapper for Gymnasium's vector environments."
+            )
+        _check_normalisation(venv)
+        super().__init__(venv)
+        spaces = venv.observation_space, venv.action_space
+        self._slots = Slots(
+            monitor, *spaces, venv.num_envs, on_alarm, penalty, lambda: _brake(venv.unwrapped)
+        )
+        self.monitor, self.on_alarm = self._slots.monitor, on_alarm
+        self._last_infos: Sequence[Mapping[str, Any]] = ()
+        self._fresh = np.ones(venv.num_envs, bool)
+        self._stepping = False
+
+    def _infos_of(self, slots: list[int]) -> list[Mapping[str, Any]]:
+        return [(self.reset_infos if self._fresh[slot] else self._last_infos)[slot] for slot in slots]
+
+    def reset(self) -> Any:
+        self._slots.restart()
+        observations = self.venv.reset()
+        self._slots.see(observations)
+        self._fresh, self.reset_infos = np.ones(self.num_envs, bool), self.venv.unwrapped.reset_infos
+        return observations
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._stepping = False
+        self.venv.step_async(self._slots.decide(actions, self._infos_of))
+        self._stepping = True
+
+    def step_wait(self) -> Any:
+        if not self._stepping:
+            # DummyVecEnv would run the last array that it was given, whatever the caller has put in it since.
+            raise ValueError("No actions have been judged. Call step_async() before each step_wait().")
+        self._stepping, slots = False, self._slots
+        observations, rewards, dones, self._last_infos = self.venv.step_wait()
+        slots.see(observations)
+        self._fresh = np.array(dones, bool)
+        if np.count_nonzero(self._fresh):
+            slots.begin(self._fresh)
+            self.reset_infos = self.venv.unwrapped.reset_infos
+        return observations, slots.charge(rewards), dones, _with_safety(self._last_infos, slots)
