@@ -7,25 +7,25 @@ level that controls the family-wise error, whatever rule then picks among those 
 import copy
 import functools
 import math
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from safeimitate.assurance._certificate import Candidate, Certificate, simultaneous
-from safeimitate.assurance._conditions import NOMINAL, Conditions, Wrap
+from safeimitate.assurance._certificate import Certificate, simultaneous
+from safeimitate.assurance._checks import check_whole
+from safeimitate.assurance._conditions import NOMINAL, Conditions
 from safeimitate.assurance._fresh import drawn, fresh_streams, generator
-from safeimitate.assurance._outcome import check_whole, has_failed, reported, taken_over
-from safeimitate.conformal import binomial_upper_bound, check_level, required_size
-from safeimitate.episodes import Episode, leaves
+from safeimitate.assurance._stacking import Wrap
+from safeimitate.assurance._tally import Outcome, by_condition, candidate, columns, outcome
+from safeimitate.conformal import check_level, required_size
+from safeimitate.episodes import Episode
 from safeimitate.monitor import SafetyMonitor
 from safeimitate.safety import SafetyAction, fork
-from safeimitate.wrappers import SafetyWrapper
+from safeimitate.wrappers import MonitorOrPath, SafetyWrapper, as_monitor
 
-_BATCH = 500  # episodes held in memory at once
-_OUTCOME = np.dtype([("failed", bool), ("halted", bool), ("alarm", bool), ("steps", int), ("replaced", int)])
+_BATCH = 500  # episodes held in memory at once; each batch has its own seed
 
 Action = SafetyAction | None
 
@@ -33,7 +33,7 @@ Action = SafetyAction | None
 def certify(
     env: Any,
     policy: Any,
-    monitor: SafetyMonitor | str | os.PathLike[str],
+    monitor: MonitorOrPath,
     on_alarm: Action | Sequence[Action] | Mapping[str, Action],
     episodes: int = 300,
     *,
@@ -75,7 +75,7 @@ def certify(
     from tqdm import tqdm
 
     conditions, seed = Conditions(env, faults), drawn(seed)
-    shares, monitors = _shares(mix, list(conditions.faults)), _monitors(monitor, levels)
+    shares, monitors = _shares(mix, list(conditions.faults)), _monitors(as_monitor(monitor), levels)
     guards = {
         (name, level): functools.partial(SafetyWrapper, monitor=each, on_alarm=action)
         for name, action in _actions(on_alarm).items()
@@ -93,40 +93,33 @@ def certify(
     batches = [(name, min(_BATCH, n - first)) for name, n in counts.items() for first in range(0, n, _BATCH)]
     streams = fresh_streams("certify", seed, [size for _, size in batches], monitors.values())
     options: dict[str, Any] = {"failed": failed, "max_steps": max_steps, "n_jobs": n_jobs, "progress": False}
-    outcomes: dict[Any, list[tuple]] = {key: [] for key in (None, *guards)}
-    contents: set[int] = set()
-    source, unreached = "", 0
+    outcomes: dict[Any, list[Outcome]] = {key: [] for key in (None, *guards)}
     total = episodes * len(outcomes)
     with tqdm(
         total=total, desc="Certify", unit="episode", leave=False, disable=None if progress else True
     ) as bar:
         for (name, size), stream in zip(batches, streams, strict=True):
             for key, own in outcomes.items():
-                recorded = conditions.run(name, policy, size, guards.get(key), seed=stream, **options)
-                own += map(_outcome, recorded)
-                if key is None:
-                    contents.update(map(_content, recorded))
-                    unreached += sum((reported(e, "fault_onset") or 0) >= len(e) for e in recorded)
-                    source = source or str(recorded[0].source)
+                own += conditions.run(name, policy, size, guards.get(key), outcome, seed=stream, **options)
                 bar.update(size)
 
-    unguarded, *guarded = (np.array(own, _OUTCOME) for own in outcomes.values())
+    unguarded, *guarded = map(columns, outcomes.values())
     each_confidence = simultaneous(confidence, len(guards))
     return Certificate(
         confidence=confidence,
         target=target,
         candidates=tuple(
-            _candidate(*key, own, unguarded, counts, bool(halt_is_safe), each_confidence)
+            candidate(*key, own, unguarded, counts, bool(halt_is_safe), each_confidence)
             for key, own in zip(guards, guarded, strict=True)
         ),
         mix=shares,
         counts=counts,
-        unguarded_failures=_by_condition(unguarded["failed"], counts),
+        unguarded_failures=by_condition(unguarded.failed, counts),
         halt_is_safe=bool(halt_is_safe),
-        unreached=int(unreached),
-        distinct=len(contents),
-        longest=max(int(own["steps"].max()) for own in (unguarded, *guarded)),
-        source=source,
+        unreached=int(unguarded.unreached.sum()),
+        distinct=len(np.unique(unguarded.content)),
+        longest=max(int(own.steps.max()) for own in (unguarded, *guarded)),
+        source=outcomes[None][0].source,
         seed=seed,
     )
 
@@ -147,12 +140,8 @@ def _shares(mix: Any, faults: list[str]) -> dict[str, float]:
     return {name: float(shares[name]) / math.fsum(shares.values()) for name in names}
 
 
-def _monitors(monitor: Any, levels: Any) -> dict[float, SafetyMonitor]:
+def _monitors(monitor: SafetyMonitor, levels: Any) -> dict[float, SafetyMonitor]:
     """By the level that each attains: levels that alarm alike are one candidate."""
-    if isinstance(monitor, str | os.PathLike):
-        monitor = SafetyMonitor.load(monitor)
-    if not isinstance(monitor, SafetyMonitor):
-        raise ValueError(f"monitor must be a SafetyMonitor or the path of a saved one, got {monitor!r}.")
     monitors = [copy.copy(monitor)]
     if levels is not None:
         monitors = [
@@ -197,50 +186,3 @@ def _check_enough(episodes: int, target: float | None, confidence: float, candid
             f"target={target:g} with confidence={confidence:g} and {candidates} candidate(s) needs at least "
             f"{needed} episodes even if none fails, got {episodes}. Run more, or raise the target."
         )
-
-
-def _outcome(episode: Episode) -> tuple[bool, bool, bool, int, int]:
-    failed = has_failed(episode)
-    if failed is None and not episode.halted:
-        raise ValueError(
-            "An episode has no known outcome. Pass a predicate that gives True or False, such as "
-            'failed=lambda e: e.terminated, or have the environment always set info["failure"].'
-        )
-    alarm = any(info["safety"]["alarm"] for info in episode.infos or () if "safety" in info)
-    replaced = int(taken_over(episode).sum())
-    return bool(failed), episode.halted, alarm, len(episode) - episode.halted, replaced
-
-
-def _content(episode: Episode) -> int:
-    return hash(tuple(array.tobytes() for _, array in leaves((episode.observations, episode.actions), "")))
-
-
-def _by_condition(failed: np.ndarray, counts: dict[str, int]) -> dict[str, int]:
-    parts = np.split(failed, np.cumsum(list(counts.values()))[:-1])
-    return {name: int(part.sum()) for name, part in zip(counts, parts, strict=True)}
-
-
-def _candidate(
-    action: str,
-    level: float,
-    own: np.ndarray,
-    unguarded: np.ndarray,
-    counts: dict[str, int],
-    halt_is_safe: bool,
-    confidence: float,
-) -> Candidate:
-    failed = own["failed"] | (own["halted"] & (not halt_is_safe))
-    steps, replaced = own["steps"].sum(), own["replaced"].sum()
-    cut = (unguarded["steps"] - own["steps"]).clip(min=1)[own["halted"]].sum()
-    return Candidate(
-        action=action,
-        level=float(level),
-        failures=_by_condition(failed, counts),
-        bound=binomial_upper_bound(int(failed.sum()), len(own), confidence),
-        failure_rate=float(failed.mean()),
-        alarm_rate=float(own["alarm"].mean()),
-        halt_rate=float(own["halted"].mean()),
-        handed_over=float(replaced / max(steps, 1)),
-        intrusion=float((replaced + cut) / (steps + cut)),
-        harmed=int((failed & ~unguarded["failed"]).sum()),
-    )

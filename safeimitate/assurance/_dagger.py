@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from safeimitate.assurance._checks import check_whole
 from safeimitate.assurance._conditions import NOMINAL, Conditions
 from safeimitate.assurance._fresh import drawn, generator
 from safeimitate.assurance._misses import level_needed
-from safeimitate.assurance._outcome import check_whole, has_failed, taken_over
+from safeimitate.assurance._outcome import has_failed, taken_over
 from safeimitate.conformal import alarm_level
 from safeimitate.episodes import Episode, as_episodes
 from safeimitate.monitor import SafetyMonitor, UnfitCloneWarning

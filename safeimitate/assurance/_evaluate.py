@@ -1,13 +1,15 @@
 """Monitors against faults, in the user's own environment."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
-from safeimitate.assurance._conditions import NOMINAL, Conditions, Wrap
+from safeimitate.assurance._checks import check_whole
+from safeimitate.assurance._conditions import NOMINAL, Conditions
 from safeimitate.assurance._evaluation import Evaluation
 from safeimitate.assurance._fresh import drawn, fresh_streams
-from safeimitate.assurance._outcome import check_whole
-from safeimitate.assurance._rows import check_monitors, judge
+from safeimitate.assurance._rows import check_monitors, score, tabulate
+from safeimitate.assurance._stacking import Wrap
 from safeimitate.episodes import Episode
 
 
@@ -51,5 +53,8 @@ def evaluate(
     (stream,) = fresh_streams("evaluate", seed, [episodes], named.values())
     options: dict[str, Any] = {"seed": stream, "failed": failed, "n_jobs": n_jobs, "progress": progress}
     names = tqdm([NOMINAL, *conditions.faults], "Evaluate", leave=False, disable=None if progress else True)
-    recorded = ((name, conditions.run(name, policy, episodes, **options)) for name in names)
-    return Evaluation(judge(recorded, named, within, lead), int(within), int(lead), seed)
+    scored = (
+        (name, conditions.run(name, policy, episodes, digest=partial(score, name, named), **options))
+        for name in names
+    )
+    return Evaluation(tabulate(scored, named, within, lead), int(within), int(lead), seed)

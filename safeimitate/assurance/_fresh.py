@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from safeimitate.assurance._outcome import check_whole
+from safeimitate.assurance._checks import check_whole
 from safeimitate.episodes import reset_seeds
 from safeimitate.monitor import SafetyMonitor
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from safeimitate.assurance._checks import check_whole
 from safeimitate.assurance._fresh import learned_from
-from safeimitate.assurance._outcome import check_whole, failure_step, has_failed
+from safeimitate.assurance._outcome import failure_step, has_failed
 from safeimitate.conformal import allowed_exceedances, binomial_interval, check_level, required_size
 from safeimitate.episodes import Episode, as_episodes
 from safeimitate.monitor import SafetyMonitor, check_fresh, fingerprints

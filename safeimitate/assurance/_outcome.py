@@ -28,9 +28,3 @@ def taken_over(episode: Episode) -> np.ndarray:
     """For each step, whether a safety action chose the action that ran."""
     verdicts = (info.get("safety", {}) for info in episode.infos or ())
     return np.array([bool(each.get("intervened") and not each.get("halted")) for each in verdicts])
-
-
-def check_whole(name: str, value: Any, least: int) -> None:
-    """Refuse a count of steps or episodes that is not one."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise ValueError(f"{name} must be a whole number, at least {least}, got {value!r}.")

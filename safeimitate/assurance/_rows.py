@@ -1,12 +1,13 @@
 """One row per monitor and episode: when the alarm came, and what that was worth."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from safeimitate.assurance._checks import check_whole
 from safeimitate.assurance._conditions import NOMINAL
-from safeimitate.assurance._outcome import check_whole, failure_step, has_failed, reported
+from safeimitate.assurance._outcome import failure_step, has_failed, reported
 from safeimitate.episodes import Episode
 
 if TYPE_CHECKING:
@@ -34,6 +35,14 @@ COLUMNS = {
     "right_sensor": "float64",
     "auroc": "float64",
 }
+
+
+class Scored(NamedTuple):
+    """All that the rows need of one episode."""
+
+    facts: dict[str, Any]  # the columns that do not depend on a monitor
+    scores: dict[str, tuple[dict[str, Any], np.ndarray]]  # by monitor: its first alarm, and its statistic
+    intervened: bool
 
 
 def check_monitors(monitors: Any) -> dict[str, Any]:
@@ -68,53 +77,59 @@ def judge_episodes(
         for group in conditions.values()
     ):
         raise ValueError("conditions must map 'nominal' and each fault's name to a list of Episode.")
-    return judge(sorted(conditions.items(), key=lambda item: item[0] != NOMINAL), monitors, within, lead)
+    named = check_monitors(monitors)
+    order = sorted(conditions, key=lambda fault: fault != NOMINAL)
+    scored = ((fault, (score(fault, named, episode) for episode in conditions[fault])) for fault in order)
+    return tabulate(scored, named, within, lead)
 
 
-def judge(
-    conditions: Iterable[tuple[str, Sequence[Episode]]], monitors: Any, within: int, lead: int
+def score(fault: str, monitors: Mapping[str, Any], episode: Episode) -> Scored:
+    """One episode of the condition ``fault``, as every monitor sees it."""
+    scores = {name: _trace(name, monitor, episode) for name, monitor in monitors.items()}
+    return Scored(_facts(fault, episode), scores, episode.intervened)
+
+
+def tabulate(
+    conditions: Iterable[tuple[str, Iterable[Scored]]], monitors: Iterable[str], within: int, lead: int
 ) -> "pd.DataFrame":
-    """`judge_episodes` on conditions that come one at a time, the nominal one first."""
+    """The rows of conditions that come one at a time, the nominal one first."""
     import pandas as pd
 
     check_whole("within", within, 0)
     check_whole("lead", lead, 0)
-    monitors = check_monitors(monitors)
     rows: dict[str, list[dict[str, Any]]] = {name: [] for name in monitors}
-    references = dict.fromkeys(monitors, np.empty(0))
+    references = dict.fromkeys(rows, np.empty(0))
     for fault, episodes in conditions:
-        facts = [_facts(fault, index, episode) for index, episode in enumerate(episodes)]
-        for name, monitor in monitors.items():
-            calm = [np.empty(0)]
-            for fact, episode in zip(facts, episodes, strict=True):
-                alarm, statistic = _score(name, monitor, episode)
-                row = {"monitor": name, **fact, **alarm}
-                rows[name].append(row | _measures(row, within, lead))
+        calm = {name: [np.empty(0)] for name in rows}
+        for index, (facts, scores, intervened) in enumerate(episodes):
+            if intervened:
+                raise ValueError(
+                    f"A safety action intervened in episode {index} of {fault!r}, which hides what would "
+                    "have happened. Evaluate without one, or use si.certify() for the guarded system."
+                )
+            for name, (alarm, statistic) in scores.items():
+                row = {"monitor": name, "episode": index, **facts, **alarm}
+                row |= _measures(row, within, lead)
                 if row["faulty"] and references[name].size:
-                    rows[name][-1]["auroc"] = _auroc(references[name], statistic[row["onset"] :])
+                    row["auroc"] = _auroc(references[name], statistic[row["onset"] :])
                 if fault == NOMINAL and not row["failed"]:
-                    calm.append(statistic)
-            if fault == NOMINAL:
-                references[name] = np.sort(np.concatenate(calm))
+                    calm[name].append(statistic)
+                rows[name].append(row)
+        if fault == NOMINAL:
+            references = {name: np.sort(np.concatenate(own)) for name, own in calm.items()}
     flat = [row for own in rows.values() for row in own]
     return pd.DataFrame(
         {key: pd.Series([row.get(key) for row in flat], dtype=kind) for key, kind in COLUMNS.items()}
     )
 
 
-def _facts(fault: str, index: int, episode: Episode) -> dict[str, Any]:
-    if episode.intervened:
-        raise ValueError(
-            f"A safety action intervened in episode {index} of {fault!r}, which hides what would have "
-            "happened. Evaluate without a safety action, or use si.certify() for the guarded system."
-        )
+def _facts(fault: str, episode: Episode) -> dict[str, Any]:
     failed, onset = has_failed(episode), None
     if fault != NOMINAL:
         onset = reported(episode, "fault_onset") or 0
         check_whole(f'info["fault_onset"] of {fault!r}', onset, 0)
     return {
         "fault": fault,
-        "episode": index,
         "seed": episode.seed,
         "steps": len(episode),
         "onset": onset,
@@ -125,7 +140,7 @@ def _facts(fault: str, index: int, episode: Episode) -> dict[str, Any]:
     }
 
 
-def _score(name: str, monitor: Any, episode: Episode) -> tuple[dict[str, Any], np.ndarray]:
+def _trace(name: str, monitor: Any, episode: Episode) -> tuple[dict[str, Any], np.ndarray]:
     trace = monitor.score(episode)
     alarm, statistic = np.asarray(trace.alarm, bool), np.asarray(trace.statistic, float)
     if not alarm.shape == statistic.shape == (len(episode),):

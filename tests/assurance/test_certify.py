@@ -9,7 +9,7 @@ import safeimitate as si
 from experiments._ledge import Blind, Ledge, walk
 from safeimitate.assurance import _fresh
 from safeimitate.conformal import binomial_upper_bound
-from safeimitate.episodes._seeds import reset_seeds
+from safeimitate.episodes import reset_seeds
 from safeimitate_envs import SensorBias
 
 RESCUE = si.Constant(1)

@@ -1,0 +1,11 @@
+"""Checks of arguments."""
+
+from typing import Any
+
+import numpy as np
+
+
+def check_whole(name: str, value: Any, least: int) -> None:
+    """Refuse a count of steps or episodes that is not one."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise ValueError(f"{name} must be a whole number, at least {least}, got {value!r}.")

@@ -1,0 +1,84 @@
+"""From episodes to a candidate's figures."""
+
+import hashlib
+from typing import NamedTuple
+
+import numpy as np
+
+from safeimitate.assurance._certificate import Candidate
+from safeimitate.assurance._outcome import has_failed, reported, taken_over
+from safeimitate.conformal import binomial_upper_bound
+from safeimitate.episodes import Episode, leaves
+
+
+class Outcome(NamedTuple):
+    """All that a certificate needs of one episode."""
+
+    failed: bool
+    halted: bool
+    alarm: bool
+    steps: int  # that ran
+    replaced: int  # steps in which the safety action chose the action
+    unreached: bool  # whether it ended before its fault began
+    content: int  # a hash, the same in every process
+    source: str
+
+
+def outcome(episode: Episode) -> Outcome:
+    failed = has_failed(episode)
+    if failed is None and not episode.halted:
+        raise ValueError(
+            "An episode has no known outcome. Pass a predicate that gives True or False, such as "
+            'failed=lambda e: e.terminated, or have the environment always set info["failure"].'
+        )
+    content = hashlib.sha256()
+    for _, array in leaves((episode.observations, episode.actions), ""):
+        content.update(array.tobytes())
+    return Outcome(
+        failed=bool(failed),
+        halted=episode.halted,
+        alarm=any(info["safety"]["alarm"] for info in episode.infos or () if "safety" in info),
+        steps=len(episode) - episode.halted,
+        replaced=int(taken_over(episode).sum()),
+        unreached=bool((reported(episode, "fault_onset") or 0) >= len(episode)),
+        content=int.from_bytes(content.digest()[:8], signed=True),
+        source=str(episode.source),
+    )
+
+
+def columns(outcomes: list[Outcome]) -> np.recarray:
+    """The outcomes, with an array for each field."""
+    return np.rec.fromrecords(outcomes, formats=None, names=Outcome._fields)
+
+
+def by_condition(failed: np.ndarray, counts: dict[str, int]) -> dict[str, int]:
+    """The failures in each condition, of episodes in the order of ``counts``."""
+    parts = np.split(failed, np.cumsum(list(counts.values()))[:-1])
+    return {name: int(part.sum()) for name, part in zip(counts, parts, strict=True)}
+
+
+def candidate(
+    action: str,
+    level: float,
+    own: np.recarray,
+    unguarded: np.recarray,
+    counts: dict[str, int],
+    halt_is_safe: bool,
+    confidence: float,
+) -> Candidate:
+    """The figures of a guard, from its ``own`` outcomes and the ``unguarded`` ones on the same seeds."""
+    failed = own.failed | (own.halted & (not halt_is_safe))
+    steps, replaced = own.steps.sum(), own.replaced.sum()
+    cut = (unguarded.steps - own.steps).clip(min=1)[own.halted].sum()
+    return Candidate(
+        action=action,
+        level=float(level),
+        failures=by_condition(failed, counts),
+        bound=binomial_upper_bound(int(failed.sum()), len(own), confidence),
+        failure_rate=float(failed.mean()),
+        alarm_rate=float(own.alarm.mean()),
+        halt_rate=float(own.halted.mean()),
+        handed_over=float(replaced / max(steps, 1)),
+        intrusion=float((replaced + cut) / (steps + cut)),
+        harmed=int((failed & ~unguarded.failed).sum()),
+    )
