@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from gymnasium.spaces import Box
 
 import safeimitate as si
 from experiments._common import parser, run_jobs
@@ -28,7 +29,7 @@ VARIANCE_QUANTILE = 0.8  # of the clone's own steps; a threshold from the demons
 def disagreement(policy: Any, observation: np.ndarray) -> float:
     """The variance between the ensembles' actions: of their means, or of their probabilities."""
     beliefs = policy.distributions(observation)
-    continuous = isinstance(policy.action_space.sample(), np.ndarray)
+    continuous = isinstance(policy.action_space, Box)
     return float(sum((belief[:, 0] if continuous else belief).var(axis=0).sum() for belief in beliefs))
 
 
@@ -93,8 +94,8 @@ def learning_curve(name: str, method: str, seed: int, rounds: int, tests: int) -
         rate = success(clone)
         reached = rate >= expert - TOLERANCE - 1e-9
         point = {"labels": labels, "success": rate, "expert": expert, "reached": reached}
-        curve.append({"task": name, "method": method, "seed": seed, **point})
-        curve[-1]["seconds"] = time.process_time() - start
+        seconds = time.process_time() - start
+        curve.append({"task": name, "method": method, "seed": seed, **point, "seconds": seconds})
         return reached
 
     with warnings.catch_warnings():

@@ -85,14 +85,15 @@ def run_cell(task: str, sensors: str, episodes: int, quick: bool) -> pd.DataFram
     for name, action in safety_actions(cell.task.expert).items():
         if name == "Project" and quick:
             continue  # it needs more held-out demonstrations
-        for fault, severity, wrap, count in conditions[name == ORACLE :]:
+        for fault, severity, wrap, count in conditions:
+            if name == ORACLE and wrap is None:
+                continue  # with no fault there is no onset
             if name in ("Project", "Hold"):
                 count = -(-count // 4)  # these two only place themselves on the plot
             env = guarded(cell, name, action, wrap)
             seed = _cells.TEST + (severity == "mild")  # so that a fault's episodes are independent
-            for index, episode in enumerate(
-                si.rollout(env, cell.policy, count, seed=seed, failed=failed, progress=False)
-            ):
+            played = si.rollout(env, cell.policy, count, seed=seed, failed=failed, progress=False)
+            for index, episode in enumerate(played):
                 safety = [info.get("safety", {}) for info in episode.infos or ()]
                 outcome = {
                     "failed": bool(episode.failed or episode.halted),
@@ -100,10 +101,8 @@ def run_cell(task: str, sensors: str, episodes: int, quick: bool) -> pd.DataFram
                     "return": float(np.sum(episode.rewards)),  # type: ignore[arg-type]
                     "handed_over": np.mean([step.get("intervened", False) for step in safety]),
                 }
-                rows.append(
-                    dict(zip(KEYS, (task, sensors, fault, severity, index), strict=True), action=name)
-                    | outcome
-                )
+                keys = zip(KEYS, (task, sensors, fault, severity, index), strict=True)
+                rows.append(dict(keys, action=name, **outcome))
     return pd.DataFrame(rows)
 
 

@@ -106,7 +106,7 @@ def train(name: str, out: Path, quick: bool) -> None:
         print(f"{name} {model.num_timesteps}: return {mean_return:.0f}, falls {falls:.2f}, {seconds:.0f} s")
 
 
-def solve_lqr(name: str, out: Path, quick: bool) -> None:
+def solve_lqr(name: str, out: Path, _quick: bool) -> None:
     """The regulator of the simulator's own step, linearised about the upright, as one linear layer."""
     from scipy.linalg import solve_discrete_are
     from scipy.optimize import approx_fprime
@@ -122,9 +122,8 @@ def solve_lqr(name: str, out: Path, quick: bool) -> None:
     effort = np.array([[10.0]])
     cost = solve_discrete_are(a, b, np.diag([1.0, 1.0, 1.0, 0.1, 0.1, 0.1]), effort)
     weight = np.zeros((9, 1))
-    weight[[0, 1, 2, 5, 6, 7]] = -np.linalg.solve(
-        effort + b.T @ cost @ b, b.T @ cost @ a
-    ).T  # sines for angles
+    gain = np.linalg.solve(effort + b.T @ cost @ b, b.T @ cost @ a)
+    weight[[0, 1, 2, 5, 6, 7]] = -gain.T  # the observation's sines stand in for the angles
     np.savez_compressed(
         out / f"{name}.npz", mean=np.zeros(9), scale=np.ones(9), weight0=weight, bias0=np.zeros(1)
     )

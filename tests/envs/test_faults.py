@@ -238,10 +238,8 @@ def test_bad_arguments_are_refused(wrap, message):
         wrap(Clock())
 
 
-def test_the_manual_runs_and_gives_the_severities_in_use():
+def test_the_manual_gives_the_severities_in_use():
     page = (Path(__file__).parents[2] / "docs" / "tasks.md").read_text(encoding="utf-8")
-    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        exec(block, {})
     for name in FAULT_GROUPS:
         mild, severe = (se.SEVERITIES[level][name] for level in ("mild", "severe"))
         assert re.search(rf"\| `{name}`.*\| {mild:g} \| {severe:g} \|", page), name

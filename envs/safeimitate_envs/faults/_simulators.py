@@ -6,9 +6,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-_CLASS_VALUE = (
-    ...
-)  # marks an attribute that the instance did not override; unlike object(), it survives copying
+# Marks an attribute that the instance did not override. Unlike object(), it survives copying.
+_CLASS_VALUE = ...
 
 
 class _RestoringReset:
@@ -37,6 +36,7 @@ class Simulator:
     """
 
     state_size = 2
+    # The names of the simulator's own attributes.
     masses: tuple[str, ...] = ()
     gravity = "gravity"
 
@@ -171,7 +171,7 @@ class _Acrobot(Geared):
 class _Courier(Simulator):
     state_size = 4
     masses = ("mass",)
-    gravity = "friction"
+    gravity = "friction"  # on a flat floor, weight shows only as friction
 
     def blow(self, share: float, first: bool) -> None:
         self._set("wind", share)
