@@ -43,7 +43,7 @@ def lists(array: np.ndarray) -> pa.Array:
     """Nested Arrow lists, one level for each axis but the first."""
     values = pa.array(array.ravel())
     for size in array.shape[:0:-1]:
-        values = pa.ListArray.from_arrays(np.arange(0, len(values) + 1, size, np.int32), values)
+        values = pa.ListArray.from_arrays(np.arange(0, len(values) + 1, size, dtype=np.int32), values)
     return values
 
 

@@ -4,6 +4,7 @@ A peer knows the file's layout beforehand and checks nothing. It gives each epis
 and rewards as bare arrays, which must equal ours. Times are CPU times, with the file in the page cache.
 """
 
+import gc
 import json
 import os
 import subprocess
@@ -85,6 +86,7 @@ def measure(
     quick: bool = False, formats: Sequence[str] = tuple(FORMATS), shapes: Sequence[Shape] = SHAPES
 ) -> list[dict[str, Any]]:
     """One row per format, peer and shape of the data, with both times in microseconds, on one core."""
+    gc.freeze()  # or a full collection, over all that was imported, falls on one side by chance
     records = []
     for shape in [Shape(3, 20, 4)] if quick else shapes:
         episodes = sample(shape)
@@ -95,6 +97,7 @@ def measure(
                     for peer, theirs in zip(peers, others, strict=True):
                         timed = {"ours_us": mine, "peer_us": theirs, "speedup": theirs / mine}
                         records.append({"format": task, "peer": peer, "shape": str(shape), **timed})
+    gc.unfreeze()
     return records
 
 
@@ -140,6 +143,8 @@ def commands(folder: Path, quick: bool = False) -> pd.DataFrame:
         subprocess.run([sys.executable, "-m", "safeimitate", *arguments], check=True, capture_output=True)
         return sum(os.times()[2:4]) - sum(before[2:4])
 
+    si.save_episodes(record(4, 1, 2), log)
+    command("report", saved, log, "-o", page)  # compiling is not timed
     rows = {}
     for shape in SHAPES[:1] if quick else [*SHAPES[:2], Shape(100, 10_000, 4)]:
         episodes = [episode.replace(observations=9 * episode.observations) for episode in sample(shape)]

@@ -11,7 +11,7 @@ import math
 import struct
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -43,7 +43,8 @@ def npy_pieces(name: str, array: np.ndarray) -> Pieces:
 def zip_pieces(members: Mapping[str, Pieces], comment_size: int) -> tuple[Pieces, int]:
     """An uncompressed zip of ``members`` up to its comment, and its size so far."""
     pieces: Pieces = []
-    records, offset = [], 0
+    records: list[bytes] = []
+    offset = 0
     for name, contents in members.items():
         label, crc, size = name.encode(), 0, 0
         for piece in contents:
@@ -64,7 +65,9 @@ def zip_pieces(members: Mapping[str, Pieces], comment_size: int) -> tuple[Pieces
     return [*pieces, directory, end], offset + size + len(end)
 
 
-def read_arrays(archive: zipfile.ZipFile, names: list[str], verified: bool = False) -> dict[str, np.ndarray]:
+def read_arrays(
+    archive: zipfile.ZipFile, names: Iterable[str], verified: bool = False
+) -> dict[str, np.ndarray]:
     """Read the named ``.npy`` members, checking every declared size before anything is allocated.
 
     The arrays are native-endian, C-contiguous and writable. In a file that is ``verified`` as a whole, the

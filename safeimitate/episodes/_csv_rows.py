@@ -39,9 +39,8 @@ def as_text(file: io.TextIOWrapper, header: Header, decimal: str | None) -> Rows
         raise ValueError("It has column names but no rows.")
     if not keep.all():
         columns, lines = [column.filter(keep) for column in columns], lines[keep]
-    return Rows(
-        columns, lines, decimal or decimal_mark(columns) or ("." if header.delimiter == "," else None)
-    )
+    usual = "." if header.delimiter == "," else None
+    return Rows(columns, lines, decimal or decimal_mark(columns) or usual)
 
 
 def as_numbers(file: io.TextIOWrapper, header: Header, decimal: str | None, labels: list[str]) -> Rows | None:
@@ -57,26 +56,43 @@ def as_numbers(file: io.TextIOWrapper, header: Header, decimal: str | None, labe
         if mark is None:
             return None
         header.skip(file)
-        types: dict[str, Any] = dict.fromkeys(text, pa.string())
-        parts = []
-        for block in _blocks(file, _BLOCK):
-            table, kept = _parse(block, header, types, mark)
-            # Arrow would read dates and words such as "true" in its own way.
-            others = {field.name: pa.string() for field in table.schema if field.type not in _NUMBERS}
-            if len(others) == len(header.names):
-                return None
-            if any(table.schema.field(key).type != pa.string() for key in others):
-                table, kept = _parse(block, header, types | others, mark)
-            types |= others | {field.name: field.type for field in table.schema if field.type == pa.float64()}
-            parts.append((table, kept))
-        table = pa.concat_tables([table for table, _ in parts], promote_options="permissive")
+        columns, kept = _typed(_blocks(file, _BLOCK), header, text, mark)
     except (ValueError, pa.ArrowException):
         return None
-    columns = [column if column.type in _NUMBERS else _trimmed(column) for column in table.columns]
-    unread = [columns[int(key)] for key in others.keys() - text]
+    unread = [c for index, c in enumerate(columns) if c.type not in _NUMBERS and str(index) not in text]
     if unread and not decimal and decimal_mark(unread) not in (None, mark):
         return None
-    return Rows(columns, header.line + 1 + np.flatnonzero(np.concatenate([kept for _, kept in parts])), mark)
+    return Rows(columns, header.line + 1 + np.flatnonzero(kept), mark)
+
+
+def _typed(
+    blocks: Iterator[bytes], header: Header, text: set[str], mark: str
+) -> tuple[list[Any], np.ndarray]:
+    """The columns, with numbers where Arrow finds them, and which lines they hold."""
+    types: dict[str, Any] = dict.fromkeys(text, pa.string())
+    tables, kept = [], []
+    for block in blocks:
+        table, held = _parse(block, header, types, mark)
+        new, signed = [key for key in table.column_names if key not in types], mark == "," and b"+" in block
+        if unsure := [key for key in new if not _is_plain(table[key], signed)]:
+            types |= dict.fromkeys(unsure, pa.string())
+            if len(text) + len(unsure) == table.num_columns:
+                raise ValueError("A row of blanks or names makes text of every column.")
+            table, held = _parse(block, header, types, mark)
+        types |= {key: pa.float64() for key in new if table[key].type == pa.float64()}
+        tables.append(table)
+        kept.append(held)
+    columns = pa.concat_tables(tables, promote_options="permissive").columns
+    return [column if column.type in _NUMBERS else _trimmed(column) for column in columns], np.concatenate(
+        kept
+    )
+
+
+def _is_plain(column: Any, signed: bool) -> bool:
+    """Whether to take Arrow's reading. It has its own way with dates and words, and reads +1 as a float."""
+    if signed and column.type == pa.float64():
+        return not pc.all(pc.equal(column, pc.trunc(column))).as_py()
+    return column.type in _NUMBERS
 
 
 def _blocks(file: io.TextIOWrapper, size: int) -> Iterator[bytes]:

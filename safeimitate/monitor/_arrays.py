@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from safeimitate.cloning import MEMBERS, dynamics_inputs
+from safeimitate.cloning import MEMBERS, Units, dynamics_inputs
 from safeimitate.monitor._model import Model
 from safeimitate.monitor._readings import OFF, SUPPLIED, reading_count
 from safeimitate.monitor._signals import SIGNALS
@@ -70,6 +70,10 @@ def check_parts(
     require(shaped(dtype, (lengths.sum(), *shape), whole), what)
 
 
+def _per_action(units: Units) -> tuple[np.ndarray, ...]:
+    return units.action_centre, units.action_scale, units.action_low, units.action_high
+
+
 def _check_ranges(model: Model, actions: Actions) -> None:
     """Refuse ranges with which the clone would leave the action space."""
     units, novelty = model.units, model.novelty
@@ -79,21 +83,25 @@ def _check_ranges(model: Model, actions: Actions) -> None:
     require((ends[:-1] <= ends[1:]).all(), "an action's range")
     if actions.categorical:
         expected = [actions.low, np.ones(actions.size), actions.low, actions.high]
-        require(np.array_equal(units[6:], expected), "an action's range")
+        require(np.array_equal(_per_action(units), expected), "an action's range")
 
 
 def check_model(model: Model, sensors: Sensors, actions: Actions, signals: int) -> None:
     """Refuse a model with which a kernel could read or write out of bounds, or give NaN."""
     units, novelty, channels, alarm = model.units, model.novelty, model.channels, model.alarm
     rates = channels.smoothing, channels.rate
+    per_channel = *rates, channels.mean, channels.usual, channels.width
+    of_novelty = novelty.free_low, novelty.free_high, novelty.start_centre, novelty.start_spread
+    per_column = units.centre, units.scale, units.low, units.high, model.dynamics.pace, *of_novelty
     d, a, c = units.columns.size, actions.size, channels.rate.size
     require(
         d and shaped(np.int64, (d,), units.columns) and _within(units.columns, 0, sensors.size), "a column"
     )
-    require(shaped(np.float64, (d,), *units[1:5], model.dynamics.pace, *novelty[1:]), "a sensor's unit")
+    require(shaped(np.float64, (d,), *per_column), "a sensor's unit")
     require(shaped(np.int64, (a,), units.classes) and (units.classes == actions.classes).all(), "an action")
     require(
-        shaped(np.float64, (a,), *units[6:]) and shaped(np.bool_, (a,), model.watched), "an action's unit"
+        shaped(np.float64, (a,), *_per_action(units)) and shaped(np.bool_, (a,), model.watched),
+        "an action's unit",
     )
     require(_positive(units.scale, units.action_scale, model.dynamics.pace, novelty.start_spread), "a scale")
     require(model.clone.fits(d, units.policy_outputs) and model.clone.members == 2 * MEMBERS, "the clone")
@@ -105,14 +113,14 @@ def check_model(model: Model, sensors: Sensors, actions: Actions, signals: int) 
     require(_within(model.sources, OFF, SUPPLIED + 1), "a signal")
     require(c and shaped(np.int64, (c,), channels.reading, channels.signal, channels.column), "a channel")
     require(
-        shaped(np.float64, (c,), *channels[4:]) and shaped(np.bool_, (c,), channels.signed),
+        shaped(np.float64, (c,), *per_channel) and shaped(np.bool_, (c,), channels.signed),
         "a channel",
     )
     require(_within(channels.reading, 0, reading_count(signals, a, d)), "a channel's reading")
     require(_within(channels.signal, 0, signals) and _within(channels.column, -1, d), "a channel's signal")
     require(_positive(channels.width, *rates) and np.max(rates) <= 1, "a channel's scale")
     weights = (*model.clone, *model.dynamics.networks, landmarks, *model.precedents)
-    scales = (units.centre, *units[6:], *novelty[1:], *channels[4:])
+    scales = (units.centre, *_per_action(units), *of_novelty, *per_channel)
     require(np.isfinite(_joined(weights)).all() and np.isfinite(_joined(scales)).all(), "a weight")
     _check_ranges(model, actions)
     require(

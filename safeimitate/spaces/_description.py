@@ -1,5 +1,6 @@
 """Spaces from data, and to and from JSON."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from gymnasium import spaces
 
 # Whole numbers that span more values than this are measurements (motor ticks, counts), not choices.
 _MOST_INFERRED_CHOICES = 64
+_MOST_NUMBERS = 1e8  # in a space that a file describes
 
 
 def _unbounded(example: np.ndarray) -> spaces.Box:
@@ -52,9 +54,17 @@ def infer_observation_space(observations: Sequence[Any]) -> spaces.Space:
     return _unbounded(first) if discrete is None else discrete
 
 
-def _bound(values: np.ndarray) -> list[str]:
-    flat = values.ravel().astype(float)
-    return [repr(value) for value in (flat[:1] if (flat == flat[0]).all() else flat).tolist()]
+def _written(bounds: np.ndarray) -> list[str]:
+    """A Box's bounds as text, since JSON has no infinity; one stands for all if they are equal."""
+    flat = bounds.ravel().astype(float)
+    return [repr(value) for value in (flat[:1] if (flat == flat[:1]).all() else flat).tolist()]
+
+
+def _read(written: list[str], shape: list[int], dtype: np.dtype) -> np.ndarray:
+    values: list[Any] = list(map(float, written))
+    if dtype.kind in "iu":  # as a float, the largest 64-bit integer is rounded up and out of range
+        values = [min(int(value), np.iinfo(dtype).max) for value in values]
+    return np.broadcast_to(np.array(values, dtype), math.prod(shape)).reshape(shape).copy()
 
 
 def describe(space: spaces.Space) -> dict[str, Any]:
@@ -69,7 +79,7 @@ def describe(space: spaces.Space) -> dict[str, Any]:
         return {"type": "MultiDiscrete", "n": space.nvec.tolist(), "start": space.start.tolist()}
     shape = [int(n) for n in space.shape or ()]
     if isinstance(space, spaces.Box):
-        bounds = {"low": _bound(space.low), "high": _bound(space.high)}
+        bounds = {"low": _written(space.low), "high": _written(space.high)}
         return {"type": "Box", "shape": shape, "dtype": np.dtype(space.dtype).name, **bounds}
     return {"type": "MultiBinary", "shape": shape}
 
@@ -85,13 +95,9 @@ def restore(description: Mapping[str, Any]) -> spaces.Space:
             return spaces.Discrete(n, start=start)
         case {"type": "MultiDiscrete", "n": n, "start": start}:
             return spaces.MultiDiscrete(n, start=start)
-        case {"type": "MultiBinary", "shape": shape} if np.prod(shape, dtype=float) <= 1e8:
+        case {"type": "MultiBinary", "shape": shape} if np.prod(shape, dtype=float) <= _MOST_NUMBERS:
             return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
-        case {"type": "Box", "shape": shape, "dtype": dtype} if np.prod(shape, dtype=float) <= 1e8:
-            size = int(np.prod(shape))
-            low, high = (
-                np.broadcast_to(np.array(description[side], float), size).reshape(shape).astype(dtype)
-                for side in ("low", "high")
-            )
+        case {"type": "Box", "shape": shape, "dtype": dtype} if np.prod(shape, dtype=float) <= _MOST_NUMBERS:
+            low, high = (_read(description[side], shape, np.dtype(dtype)) for side in ("low", "high"))
             return spaces.Box(low, high, tuple(shape), np.dtype(dtype).type)
     raise ValueError(f"not a space: {str(description)[:80]}")

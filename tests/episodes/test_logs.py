@@ -33,6 +33,7 @@ def content(episodes):
         LOG,
         EUROPEAN,
         EUROPEAN.replace("1250", "1.250"),
+        EUROPEAN.replace(";1\n", ";+1\n"),
         "sep=;\n" + EUROPEAN,
         "\ufeff" + LOG.replace("\n", "\r\n"),
         LOG.replace("\n", "\r"),
