@@ -1,4 +1,4 @@
-"""The learned models: two policy ensembles and a dynamics ensemble. Only their training imports torch."""
+"""The learned models: two policy ensembles and a dynamics ensemble."""
 
 from safeimitate.cloning._clone import MEMBERS, Beliefs, beliefs, believe, train_clone
 from safeimitate.cloning._dynamics import (

@@ -7,11 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from safeimitate._compile import inlined
+from safeimitate.cloning._losses import ChoiceLoss, ControlLoss
 from safeimitate.cloning._networks import LOG_SPREAD, Activations, Networks, activations, forward
+from safeimitate.cloning._training import Problem, Stage, train
 from safeimitate.cloning._units import Steps, Units, show_state
 
 MEMBERS = 2  # per ensemble; the first ensemble's come first
-_STAGES = ((32, 200), (64, 400), (64, 800), (96, 1600))
+_STAGES = (
+    Stage(32, 250, 0.08),
+    Stage(48, 400, 0.05),
+    Stage(64, 1000, 0.02),
+    Stage(96, 1600, 0.01, price=0.15),
+)
+_ENOUGH = -5.5  # a held-out loss: about 1 choice in 200 is wrong, or actions are off by 3 % of their spread
 _PACES, _MOST_BLUR = 6, 0.4  # an echo's noise: in steps' worth of change, and at most, in standard units
 
 
@@ -118,9 +126,6 @@ def _blur(inputs: np.ndarray, targets: np.ndarray, lengths: Sequence[int]) -> np
 
 def train_clone(units: Units, halves: Sequence[Sequence[Steps]], rng: np.random.Generator) -> Networks:
     """Train one ensemble on each of two lists of episodes. Each list is the other's held-out data."""
-    from safeimitate.cloning._losses import choice_losses, control_losses
-    from safeimitate.cloning._training import Problem, train
-
     episodes = [*halves[0], *halves[1]]
     states = (units.states(steps.observations[: len(steps.actions)]) for steps in episodes)
     inputs = np.concatenate([rows.clip(units.low, units.high).astype(np.float32) for rows in states])
@@ -128,9 +133,9 @@ def train_clone(units: Units, halves: Sequence[Sequence[Steps]], rng: np.random.
     targets = np.concatenate([units.controls(steps.actions).clip(low, high) for steps in episodes])
     lengths = [len(steps.actions) for steps in episodes]
     first, second = np.split(np.arange(len(inputs)), [sum(lengths[: len(halves[0])])])
-    losses = choice_losses(units.classes.tolist()) if units.classes[0] else control_losses(low, high)
+    loss = ChoiceLoss(units.classes.tolist()) if units.classes[0] else ControlLoss(low, high)
     own, other = [first] * MEMBERS + [second] * MEMBERS, [second] * MEMBERS + [first] * MEMBERS
-    problem = Problem(inputs, targets.astype(np.float32), units.policy_outputs, own, other, *losses, 0.01)
+    problem = Problem(inputs, targets.astype(np.float32), units.policy_outputs, own, other, loss, _ENOUGH)
     if (blur := _blur(inputs, targets, lengths)).any():
         # Denied the echo, a clone leans on whichever sensors tell its episodes apart, so try a sparse one.
         problem = dataclasses.replace(problem, blur=blur, penalties=(0.0, 0.003))

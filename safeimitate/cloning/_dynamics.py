@@ -6,12 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from safeimitate._compile import inlined, kernel
+from safeimitate.cloning._losses import ChangeLoss
 from safeimitate.cloning._networks import LOG_SPREAD, Activations, Networks, activations, forward
+from safeimitate.cloning._training import Problem, Stage, train
 from safeimitate.cloning._units import Steps, Units, show_state
 
 _MEMBERS = 2
-_STAGES = ((32, 200), (64, 500), (96, 1200))
-_ADAPTING_STEPS = 1000
+_STAGES = (Stage(32, 200, 0.02), Stage(64, 500, 0.015), Stage(96, 1200, 0.012))
+# A short trial shows whether the deployed policy's episodes have anything to teach. The width stays.
+_ADAPTING = (Stage(0, 100, 0.002), Stage(0, 1000, 0.006, price=0.002))
 _LEAST_PACE = 1e-4
 _MOST_STEPS = 300_000
 
@@ -132,13 +135,10 @@ def _train(
     units: Units,
     pace: np.ndarray,
     parts: Sequence[Sequence[Steps]],
-    stages: Sequence[tuple[int, int]],
+    stages: Sequence[Stage],
     rng: np.random.Generator,
     start: Networks | None,
 ) -> Dynamics:
-    from safeimitate.cloning._losses import change_loss
-    from safeimitate.cloning._training import Problem, train
-
     learned, checked = (_transitions(units, pace, episodes) for episodes in parts)
     inputs, changes = (np.concatenate(pair) for pair in zip(learned, checked, strict=True))
     # The value of a sensor that creeps between episodes would only tell the networks which episode this is.
@@ -153,7 +153,7 @@ def _train(
         changes = np.zeros((1, len(pace)), np.float32) if not len(changes) else changes
         own = other = np.arange(len(inputs))
     rows = [own] * _MEMBERS, [other] * _MEMBERS
-    problem = Problem(inputs, changes, 3 * len(pace), *rows, change_loss, change_loss, 0.006)
+    problem = Problem(inputs, changes, 3 * len(pace), *rows, ChangeLoss())
     return Dynamics(train(problem, stages, rng, start), pace)
 
 
@@ -175,5 +175,4 @@ def adapt_dynamics(
     rng: np.random.Generator,
 ) -> Dynamics:
     """Carry on training, on the states that the deployed policy visits."""
-    stages = [(dynamics.networks.width, _ADAPTING_STEPS)]
-    return _train(units, dynamics.pace, (episodes, held_out), stages, rng, dynamics.networks)
+    return _train(units, dynamics.pace, (episodes, held_out), _ADAPTING, rng, dynamics.networks)

@@ -1,73 +1,98 @@
-"""What the policy and dynamics networks minimise. Outputs and targets are (members, batch, values)."""
+"""What the policy and dynamics networks minimise. Outputs and targets are (members, values, batch)."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
-import torch
-from torch.nn import functional
 
 from safeimitate.cloning._networks import LOG_SPREAD
-from safeimitate.cloning._training import Loss
 
 
-def choice_losses(classes: Sequence[int]) -> tuple[Loss, Loss]:
-    """Training and held-out loss for one categorical choice per action dimension."""
+class Loss(Protocol):
+    def gradient(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Of the training loss, a mean over members, dimensions and the batch, in ``outputs``."""
 
-    def loss(outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        chosen = [
-            # With the classes ahead of the batch, softmax runs along contiguous memory.
-            logits.mT.contiguous().log_softmax(1).gather(1, targets[:, None, :, index].long())
-            for index, logits in enumerate(outputs.split(list(classes), dim=2))
-        ]
-        return -torch.cat(chosen, dim=1).mean()
+    def held_out(self, outputs: np.ndarray, targets: np.ndarray) -> float:
+        """The error on unseen rows. It is on a log scale, so that a difference is a relative gain."""
 
-    def held_out(outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+
+class ChoiceLoss:
+    """Cross-entropy, for one categorical choice per action dimension."""
+
+    def __init__(self, classes: Sequence[int]) -> None:
+        self.ends = np.cumsum(classes).tolist()
+
+    def _errors(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """The probabilities, less 1 for the expert's choice."""
+        errors = np.empty_like(outputs)
+        for k, (first, end) in enumerate(zip([0, *self.ends], self.ends, strict=False)):
+            logits = outputs[:, first:end]
+            # The floor keeps denormal numbers, which are slow, out of the backward pass.
+            odds = np.exp(np.maximum(logits - logits.max(axis=1, keepdims=True), -30))
+            chosen = targets[:, k, None] == np.arange(end - first, dtype=np.float32)[:, None]
+            errors[:, first:end] = odds / odds.sum(axis=1, keepdims=True) - chosen
+        return errors
+
+    def gradient(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return self._errors(outputs, targets) / targets.size
+
+    def held_out(self, outputs: np.ndarray, targets: np.ndarray) -> float:
         # The Brier score: a few confident mistakes on a decision boundary must not end training early.
-        errors = [
-            logits.softmax(2) - functional.one_hot(targets[..., index].long(), logits.shape[2])
-            for index, logits in enumerate(outputs.split(list(classes), dim=2))
-        ]
-        return (torch.cat(errors, dim=2).square().mean() + 1e-4).log()
-
-    return loss, held_out
+        return float(np.log(np.square(self._errors(outputs, targets)).mean() + 1e-4))
 
 
-def control_losses(low: np.ndarray, high: np.ndarray) -> tuple[Loss, Loss]:
-    """Training and held-out loss for continuous actions: a mean and a log spread per dimension."""
-    lowest, highest = torch.tensor(low, dtype=torch.float32), torch.tensor(high, dtype=torch.float32)
+class ControlLoss:
+    """For continuous actions: a smooth absolute error of the means, and a Laplace fit of the log spreads."""
 
-    def errors(means: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    def __init__(self, low: np.ndarray, high: np.ndarray) -> None:
+        self.low, self.high = (bound.astype(np.float32)[:, None] for bound in (low, high))
+
+    def _errors(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         # Where the expert saturates, any mean beyond the bound gives the right action.
-        error = means - targets
-        beyond = ((targets >= highest) & (error > 0)) | ((targets <= lowest) & (error < 0))
-        return error.masked_fill(beyond, 0)
+        errors = outputs[:, : len(self.low)] - targets
+        return errors * np.where(errors > 0, targets < self.high, targets > self.low)
 
-    def huber(error: torch.Tensor) -> torch.Tensor:
-        return (error.square() + 0.01).sqrt().mean() - 0.1
-
-    def loss(outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        means, log_spreads = outputs.chunk(2, dim=2)
-        error = errors(means, targets)
+    def gradient(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        errors, log_spreads = self._errors(outputs, targets), outputs[:, len(self.low) :]
         # The spread follows the error but does not weigh it: hard states must not be explained away.
-        spread_loss = log_spreads + (error.detach().abs() + 0.01) * (-log_spreads.clamp(*LOG_SPREAD)).exp()
-        return huber(error) + 0.01 * spread_loss.mean()
+        spreads = 1 - (np.abs(errors) + 0.01) * np.exp(-log_spreads.clip(*LOG_SPREAD))
+        return (
+            np.concatenate([errors / np.sqrt(errors * errors + 0.01), 0.01 * spreads], axis=1) / targets.size
+        )
 
-    def held_out(outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        return (huber(errors(outputs.chunk(2, dim=2)[0], targets)) + 1e-3).log()
+    def held_out(self, outputs: np.ndarray, targets: np.ndarray) -> float:
+        errors = self._errors(outputs, targets)
+        return float(np.log(np.sqrt(errors * errors + 0.01).mean() - 0.1 + 1e-3))
 
-    return loss, held_out
+
+def _soft_label(true: np.ndarray) -> np.ndarray:
+    """Nearly 0 or 1, so that the log-odds stay finite."""
+    return np.float32(1e-4) + np.float32(1 - 2e-4) * true
 
 
-def change_loss(outputs: torch.Tensor, changes: torch.Tensor) -> torch.Tensor:
+class ChangeLoss:
     """Negative log-likelihood of each sensor's change: exactly zero, or else Student-t (ν = 4).
 
-    The heavy tail keeps contacts from blurring the smooth stretches between them.
+    The outputs are the means, the log spreads and the log-odds of zero. The heavy tail keeps contacts from
+    blurring the smooth stretches between them.
     """
-    means, log_spreads, repeat_logits = outputs.chunk(3, dim=2)
-    repeated = (changes == 0).float()
-    floor = LOG_SPREAD[0]
-    log_spreads = floor + functional.relu(log_spreads - floor)
-    z = (changes - means) * (-log_spreads).exp()
-    moved = log_spreads + 2.5 * torch.log(1 + z.square() / 4)
-    repeats = functional.binary_cross_entropy_with_logits(repeat_logits, repeated.clamp(1e-4, 1 - 1e-4))
-    return (moved * (1 - repeated)).mean() + repeats
+
+    def _parts(self, outputs: np.ndarray, changes: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The errors in spreads, the log spreads, the spreads' inverses, and the log-odds of zero."""
+        d = changes.shape[1]
+        log_spreads = np.maximum(outputs[:, d : 2 * d], LOG_SPREAD[0])
+        precisions = np.exp(-log_spreads)
+        return (changes - outputs[:, :d]) * precisions, log_spreads, precisions, outputs[:, 2 * d :]
+
+    def gradient(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        (z, log_spreads, precisions, logits), moved = self._parts(outputs, targets), targets != 0
+        pull = z / (0.8 + 0.2 * z * z) * moved
+        spreads = moved - pull * z
+        spreads *= (log_spreads > LOG_SPREAD[0]) | (spreads < 0)  # from its floor, a spread can only rise
+        repeats = 0.5 + 0.5 * np.tanh(0.5 * logits) - _soft_label(~moved)
+        return np.concatenate([-pull * precisions, spreads, repeats], axis=1) / targets.size
+
+    def held_out(self, outputs: np.ndarray, targets: np.ndarray) -> float:
+        (z, log_spreads, _, logits), moved = self._parts(outputs, targets), targets != 0
+        repeats = np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits))) - _soft_label(~moved) * logits
+        return float(((log_spreads + 2.5 * np.log1p(z * z / 4)) * moved + repeats).mean())

@@ -73,16 +73,20 @@ def _affine(weights: np.ndarray, m: int, x: np.ndarray, source: int, out: np.nda
 
 
 @inlined
-def _silu(hidden: np.ndarray, row: int) -> None:
+def sigmoid(x: np.float32) -> np.float32:
     # exp(-x) as a Taylor polynomial of -x/32, squared five times: unlike math.exp, this vectorises.
+    u = min(max(x, np.float32(-20)), np.float32(20)) * np.float32(-1 / 32)
+    e = np.float32(1 / 24) + u * np.float32(1 / 120)
+    e = _ONE + u * (_ONE + u * (np.float32(1 / 2) + u * (np.float32(1 / 6) + u * e)))
+    for _ in range(5):
+        e *= e
+    return _ONE / (_ONE + e)
+
+
+@inlined
+def _silu(hidden: np.ndarray, row: int) -> None:
     for j in range(hidden.shape[1]):
-        x = hidden[row, j]
-        u = min(max(x, np.float32(-20)), np.float32(20)) * np.float32(-1 / 32)
-        e = np.float32(1 / 24) + u * np.float32(1 / 120)
-        e = _ONE + u * (_ONE + u * (np.float32(1 / 2) + u * (np.float32(1 / 6) + u * e)))
-        for _ in range(5):
-            e *= e
-        hidden[row, j] = x / (_ONE + e)
+        hidden[row, j] *= sigmoid(hidden[row, j])
 
 
 @inlined

@@ -1,22 +1,32 @@
 """Trains an ensemble in stages, each longer or wider than the last, for as long as held-out loss improves."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch.nn.functional import silu
+from threadpoolctl import ThreadpoolController
 
+from safeimitate.cloning._gradients import Pass
+from safeimitate.cloning._losses import Loss
 from safeimitate.cloning._networks import Networks
 from safeimitate.cloning._optimiser import Soap
 
-Loss = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
-Layers = list[torch.Tensor]
-
 _BATCH = 256
 _MOST_CHECKED = 4096
-_WORTHWHILE = 0.03  # the least gain in held-out loss that earns another stage
+_WORTHWHILE = 0.03  # a gain in held-out loss that is more than noise
+
+_thread_pools = functools.cache(ThreadpoolController)
+
+
+class Stage(NamedTuple):
+    """``price`` is the least gain in held-out loss with which the stage before earns this one."""
+
+    width: int
+    steps: int
+    rate: float
+    price: float = _WORTHWHILE
 
 
 @dataclass(frozen=True)
@@ -29,32 +39,12 @@ class Problem:
     train: Sequence[np.ndarray]
     check: Sequence[np.ndarray]
     loss: Loss
-    held_out_loss: Loss  # on a log scale, so that a difference is a relative gain
-    rate: float
+    enough: float = -np.inf  # a held-out loss that ends training
     blur: np.ndarray | None = None  # the spread of the noise added to each input in training
     penalties: Sequence[float] = (0.0,)  # weights of `_sprawl`; the first stage tries each
 
 
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    # Matrices this small gain nothing from threads, and the result then does not depend on their number.
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with torch.inference_mode(False), torch.enable_grad():
-            yield
-    finally:
-        torch.set_num_threads(threads)
-
-
-def _forward(layers: Layers, x: torch.Tensor) -> torch.Tensor:
-    for index, layer in enumerate(layers):
-        weights, bias = layer.split([layer.shape[1] - 1, 1], dim=1)
-        x = torch.baddbmm(bias, silu(x) if index else x, weights)
-    return x
-
-
-def _widened(old: Networks | None, problem: Problem, width: int, rng: np.random.Generator) -> Layers:
+def _widened(old: Networks | None, problem: Problem, width: int, rng: np.random.Generator) -> Networks:
     """Layers of ``width`` units that compute what ``old`` does: no new unit feeds an old one yet."""
     sizes = [problem.inputs.shape[1], width, width, problem.outputs]
     layers = []
@@ -67,66 +57,82 @@ def _widened(old: Networks | None, problem: Problem, width: int, rng: np.random.
             layer[:, :, :columns] = 0
             layer[:, : rows - 1, :columns] = old[index][:, :-1]
             layer[:, -1, :columns] = old[index][:, -1]
-        layers.append(torch.from_numpy(layer.astype(np.float32)))
-    return layers
+        layers.append(layer.astype(np.float32))
+    return Networks(*layers)
 
 
-def _draw(problem: Problem, rows: Sequence[np.ndarray], n: int, rng: np.random.Generator) -> Layers:
-    picked = np.stack([own[rng.integers(len(own), size=n)] for own in rows])
-    return [torch.from_numpy(problem.inputs[picked]), torch.from_numpy(problem.targets[picked])]
+def _draw(rows: Sequence[np.ndarray], batches: int, rng: np.random.Generator) -> np.ndarray:
+    """Row numbers, (batches, members, batch)."""
+    return np.stack([own[rng.integers(len(own), size=(batches, _BATCH))] for own in rows], axis=1)
 
 
-def _sprawl(layers: Layers) -> torch.Tensor:
-    """A smooth count of the inputs in use, with weight decay so that later layers cannot make up for it."""
-    squares = [layer[:, :-1].square().sum(2) for layer in layers]
-    return ((squares[0] + 0.01).log().sum(1) + torch.cat(squares, dim=1).sum(1) / 30).mean()
+def _batch(problem: Problem, picked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    inputs, targets = (part.take(picked, axis=0).swapaxes(1, 2) for part in (problem.inputs, problem.targets))
+    return inputs, np.ascontiguousarray(targets)
 
 
-def _descend(layers: Layers, problem: Problem, steps: int, penalty: float, rng: np.random.Generator) -> None:
-    optimisers = [Soap(layer) for layer in layers]
-    leaves = [layer.detach().requires_grad_() for layer in layers]
-    for step in range(steps):
-        inputs, targets = _draw(problem, problem.train, _BATCH, rng)
+def _add_sprawl(gradients: Sequence[np.ndarray], layers: Networks, penalty: float) -> None:
+    """The gradient of a smooth count of the inputs in use: the sum of log(0.01 + their squared weights).
+
+    Weight decay goes with it, so that later layers cannot make up for it.
+    """
+    for index, (gradient, layer) in enumerate(zip(gradients, layers, strict=True)):
+        weights = layer[:, :-1]
+        slope = 1 / 30 + (0 if index else 1 / (np.square(weights).sum(axis=2, keepdims=True) + 0.01))
+        gradient[:, :-1] += 2 * penalty / len(layer) * slope * weights
+
+
+def _descend(
+    layers: Networks, problem: Problem, stage: Stage, penalty: float, rng: np.random.Generator
+) -> None:
+    optimisers, work = [Soap(layer) for layer in layers], Pass(layers, _BATCH)
+    for step, picked in enumerate(_draw(problem.train, stage.steps, rng)):
+        inputs, targets = _batch(problem, picked)
         if problem.blur is not None:
-            inputs += torch.from_numpy(problem.blur * rng.standard_normal(inputs.shape, np.float32))
-        loss = problem.loss(_forward(leaves, inputs), targets)
-        gradients = torch.autograd.grad(loss + penalty * _sprawl(leaves) if penalty else loss, leaves)
-        rate = problem.rate * min((step + 1) / 20, 1 - step / steps)
+            for j in np.flatnonzero(problem.blur):
+                inputs[:, j] += problem.blur[j] * rng.standard_normal(picked.shape, np.float32)
+        gradients = work.backward(problem.loss.gradient(work.forward(inputs), targets))
+        if penalty:
+            _add_sprawl(gradients, layers, penalty)
+        rate = stage.rate * min((step + 1) / 20, 1 - step / stage.steps)
         for optimiser, gradient in zip(optimisers, gradients, strict=True):
             optimiser.step(gradient, rate)
 
 
 def train(
     problem: Problem,
-    stages: Sequence[tuple[int, int]],
+    stages: Sequence[Stage],
     rng: np.random.Generator,
     start: Networks | None = None,
 ) -> Networks:
     """Run ``stages`` of (width, steps), from ``start`` if given, and return the best on the held-out rows."""
-    with _one_thread():
-        inputs, targets = _draw(problem, problem.check, _MOST_CHECKED, rng)
+    checked = [_batch(problem, picked) for picked in _draw(problem.check, _MOST_CHECKED // _BATCH, rng)]
+    targets = np.concatenate([own for _, own in checked], axis=2)
 
-        def held_out(layers: Layers) -> float:
-            return float(problem.held_out_loss(_forward(layers, inputs), targets))
+    def held_out(layers: Networks) -> float:
+        work = Pass(layers, _BATCH)
+        outputs = np.concatenate([work.forward(inputs).copy() for inputs, _ in checked], axis=2)
+        return problem.loss.held_out(outputs, targets)
 
+    # Matrices this small gain nothing from threads, and the result then does not depend on their number.
+    with _thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
         # Nothing is known of an input that was always 0, so it must have no effect.
-        unused = torch.from_numpy(~problem.inputs.any(axis=0))
-        best = start
-        least = np.inf if start is None else held_out([torch.from_numpy(layer) for layer in start])
-        penalties = problem.penalties
-        for width, steps in stages:
+        unused = ~problem.inputs.any(axis=0)
+        best, least = start, np.inf if start is None else held_out(start)
+        gain, penalties = np.inf, problem.penalties
+        for stage in stages:
+            if least < problem.enough or not gain > stage.price:
+                break
             trials = []
             for penalty in penalties:
-                layers = _widened(best, problem, width if best is None else max(width, best.width), rng)
-                _descend(layers, problem, steps, penalty, rng)
-                layers[0][:, :-1][:, unused] = 0
+                layers = _widened(best, problem, max(stage.width, best.width if best else 0), rng)
+                _descend(layers, problem, stage, penalty, rng)
+                layers.first[:, :-1][:, unused] = 0
                 trials.append((held_out(layers), penalty, layers))
             loss, penalty, layers = min(trials, key=lambda trial: trial[0] + _WORTHWHILE * bool(trial[1]))
             gain, penalties = least - loss, [penalty]
             if gain > 0:
-                best, least = Networks(*(layer.numpy() for layer in layers)), loss
-            if not gain > _WORTHWHILE:
-                break
+                best, least = layers, loss
     if best is None:
         raise ValueError("Training diverged on these episodes. Check them for corrupt values.")
     return best

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-import torch
 from gymnasium import spaces
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import safeimitate as si
 from safeimitate.cloning import MEMBERS, ClonedPolicy, Steps, _clone, fit_units, train_clone
@@ -69,14 +69,14 @@ def test_the_spread_follows_the_experts_noise(brief):
     assert (calm < 0.04).all() and (noisy > 0.1).all() and (noisy < 0.3).all()
 
 
-def test_the_seed_alone_decides_and_torch_is_left_as_it_was(brief):
+def test_the_seed_alone_decides_and_the_thread_pools_are_left_as_they_were(brief):
     halves = shown(saturating), shown(saturating, 1)
-    state, threads = torch.get_rng_state(), torch.get_num_threads()
     first, other = (clone(*halves, seed=seed).networks.second for seed in (0, 1))
-    with torch.inference_mode():
+    with threadpool_limits(2):
+        pools = threadpool_info()
         again = clone(*halves).networks.second
+        assert threadpool_info() == pools
     assert (first == again).all() and (first != other).any()
-    assert torch.equal(state, torch.get_rng_state()) and threads == torch.get_num_threads()
 
 
 def test_only_an_echo_is_blurred():
