@@ -1,6 +1,6 @@
 """The learned models: two policy ensembles and a dynamics ensemble."""
 
-from safeimitate.cloning._clone import MEMBERS, Beliefs, beliefs, believe, train_clone
+from safeimitate.cloning._clone import BLOCK, MEMBERS, Beliefs, beliefs, believe, consult, train_clone
 from safeimitate.cloning._dynamics import (
     Dynamics,
     Forecast,
@@ -24,6 +24,7 @@ from safeimitate.cloning._units import (
 )
 
 __all__ = [
+    "BLOCK",
     "MEMBERS",
     "OVERFLOW",
     "Beliefs",
@@ -37,6 +38,7 @@ __all__ = [
     "adapt_dynamics",
     "beliefs",
     "believe",
+    "consult",
     "dynamics_inputs",
     "fit_units",
     "forecast",

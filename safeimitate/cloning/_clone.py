@@ -10,9 +10,10 @@ from safeimitate._compile import inlined
 from safeimitate.cloning._losses import ChoiceLoss, ControlLoss
 from safeimitate.cloning._networks import LOG_SPREAD, Activations, Networks, activations, forward
 from safeimitate.cloning._training import Problem, Stage, train
-from safeimitate.cloning._units import Steps, Units, show_state
+from safeimitate.cloning._units import Steps, Units, read_state, show_state
 
 MEMBERS = 2  # per ensemble; the first ensemble's come first
+BLOCK = 16  # rows that pass through the networks together
 _STAGES = (
     Stage(32, 250, 0.08),
     Stage(48, 400, 0.05),
@@ -32,17 +33,20 @@ class Beliefs(NamedTuple):
 
     centre: np.ndarray
     variance: np.ndarray
+    state: np.ndarray
     work: Activations
 
 
 def beliefs(units: Units, networks: Networks) -> Beliefs:
     shape = (3, units.action_features)
-    return Beliefs(np.zeros(shape), np.zeros(shape), activations(networks))
+    return Beliefs(
+        np.zeros(shape), np.zeros(shape), np.zeros(len(units.columns)), activations(networks, BLOCK)
+    )
 
 
 @inlined
-def _vote(units: Units, out: Beliefs) -> None:
-    logits, centre = out.work.outputs, out.centre
+def _vote(units: Units, logits: np.ndarray, out: Beliefs) -> None:
+    centre = out.centre
     centre[:] = 0
     for m in range(2 * MEMBERS):
         first = 0
@@ -61,8 +65,8 @@ def _vote(units: Units, out: Beliefs) -> None:
 
 
 @inlined
-def _average(units: Units, out: Beliefs) -> None:
-    outputs, dimensions = out.work.outputs, len(units.classes)
+def _average(units: Units, outputs: np.ndarray, out: Beliefs) -> None:
+    dimensions = len(units.classes)
     for k in range(dimensions):
         low = (units.action_low[k] - units.action_centre[k]) / units.action_scale[k]
         high = (units.action_high[k] - units.action_centre[k]) / units.action_scale[k]
@@ -84,17 +88,30 @@ def _average(units: Units, out: Beliefs) -> None:
 
 
 @inlined
-def believe(units: Units, networks: Networks, state: np.ndarray, out: Beliefs) -> None:
-    show_state(units, state, out.work.inputs, 0)
-    forward(networks, out.work)
-    if units.classes[0]:
-        _vote(units, out)
-    else:
-        _average(units, out)
+def consult(units: Units, networks: Networks, observations: np.ndarray, first: int, out: Beliefs) -> None:
+    """Run the networks on the block of raw observations that begins at row ``first``."""
+    rows = min(BLOCK, len(observations) - first)
+    for row in range(rows):
+        if read_state(units, observations, first + row, out.state) >= 0:
+            # The action must stay valid, so that the loop reaches the monitor and its alarm.
+            for j in range(len(out.state)):
+                out.state[j] = 0.0 if np.isnan(out.state[j]) else min(max(out.state[j], -1e6), 1e6)
+        show_state(units, out.state, out.work.inputs, row)
+    forward(networks, out.work, rows)
 
 
 @inlined
-def decide(units: Units, beliefs: Beliefs, actions: np.ndarray, row: int) -> None:
+def believe(units: Units, row: int, out: Beliefs) -> None:
+    """The beliefs at one row of the block that was last consulted."""
+    outputs = out.work.outputs[:, row % BLOCK]
+    if units.classes[0]:
+        _vote(units, outputs, out)
+    else:
+        _average(units, outputs, out)
+
+
+@inlined
+def _decide(units: Units, beliefs: Beliefs, actions: np.ndarray, row: int) -> None:
     """Write the joint decision, in raw units, to ``actions[row]``."""
     first = 0
     for k, count in enumerate(units.classes):
@@ -102,6 +119,18 @@ def decide(units: Units, beliefs: Beliefs, actions: np.ndarray, row: int) -> Non
         action = units.action_centre[k] + units.action_scale[k] * control
         actions[row, k] = min(max(action, units.action_low[k]), units.action_high[k])
         first += count
+
+
+@inlined
+def act(
+    units: Units, networks: Networks, observations: np.ndarray, out: Beliefs, actions: np.ndarray
+) -> None:
+    """Write the decision for each raw observation to ``actions``. Leaves the last one's beliefs in ``out``."""
+    for row in range(len(observations)):
+        if row % BLOCK == 0:
+            consult(units, networks, observations, row, out)
+        believe(units, row, out)
+        _decide(units, out, actions, row)
 
 
 def _blur(inputs: np.ndarray, targets: np.ndarray, lengths: Sequence[int]) -> np.ndarray:

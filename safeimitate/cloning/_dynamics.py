@@ -93,8 +93,8 @@ def forecast(
 ) -> None:
     """Predict what follows row ``last`` of ``states`` and ``controls``. With no past, ``before == last``."""
     _show_step(units, dynamics.pace, states, controls, last, before, out.work.inputs, 0)
-    forward(dynamics.networks, out.work)
-    outputs, d = out.work.outputs, len(dynamics.pace)
+    forward(dynamics.networks, out.work, 1)
+    outputs, d = out.work.outputs[:, 0], len(dynamics.pace)
     members = len(outputs)
     for j in range(d):
         mean = log_spread = repeat = disagreement = 0.0

@@ -7,7 +7,15 @@ import numpy as np
 from safeimitate._compile import inlined
 
 LOG_SPREAD = (-6.0, 3.0)  # the range of a predicted log spread, in units of the target's own spread
+_CACHE_LINE = 64
 _ONE = np.float32(1)
+
+
+def _aligned(array: np.ndarray) -> np.ndarray:
+    spare = np.empty(array.nbytes + _CACHE_LINE, np.uint8)
+    copy = np.ndarray(array.shape, array.dtype, spare.data, -spare.ctypes.data % _CACHE_LINE)
+    copy[...] = array
+    return copy
 
 
 class Networks(NamedTuple):
@@ -25,6 +33,10 @@ class Networks(NamedTuple):
     def width(self) -> int:
         return int(self.first.shape[2])
 
+    def aligned(self) -> "Networks":
+        """A copy that begins on a cache line, from which the processor reads a third faster."""
+        return Networks(*map(_aligned, self))
+
     def fits(self, inputs: int, outputs: int) -> bool:
         """Whether `forward` stays in bounds on ``inputs`` values in and ``outputs`` out."""
         if any(layer.ndim != 3 or layer.dtype != np.float32 for layer in self):
@@ -35,41 +47,38 @@ class Networks(NamedTuple):
 
 
 class Activations(NamedTuple):
-    """Scratch space for one forward pass."""
+    """Scratch space for a forward pass over some rows. ``outputs`` is (members, rows, values)."""
 
     inputs: np.ndarray
     hidden: np.ndarray
     outputs: np.ndarray
 
 
-def activations(networks: Networks) -> Activations:
+def activations(networks: Networks, rows: int = 1) -> Activations:
     return Activations(
-        np.zeros((1, networks.first.shape[1] - 1), np.float32),
-        np.zeros((2, networks.width), np.float32),
-        np.zeros((networks.members, networks.third.shape[2]), np.float32),
+        np.zeros((rows, networks.first.shape[1] - 1), np.float32),
+        _aligned(np.zeros((2, rows, networks.width), np.float32)),
+        np.zeros((networks.members, rows, networks.third.shape[2]), np.float32),
     )
 
 
 @inlined
-def _affine(weights: np.ndarray, m: int, x: np.ndarray, source: int, out: np.ndarray, target: int) -> None:
-    n, width = weights.shape[1] - 1, weights.shape[2]
+def _affine(weights: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
+    n, width = weights.shape[0] - 1, weights.shape[1]
     for j in range(width):
-        out[target, j] = weights[m, n, j]
-    # Four rows at a time, so that the running sums are loaded and stored a quarter as often.
+        out[j] = weights[n, j]
+    # Four inputs at a time, so that the running sums are loaded and stored a quarter as often.
     for block in range(n // 4):
         i = 4 * block
-        a, b, c, d = x[source, i], x[source, i + 1], x[source, i + 2], x[source, i + 3]
+        a, b, c, d = x[i], x[i + 1], x[i + 2], x[i + 3]
         for j in range(width):
-            out[target, j] += (
-                a * weights[m, i, j]
-                + b * weights[m, i + 1, j]
-                + c * weights[m, i + 2, j]
-                + d * weights[m, i + 3, j]
+            out[j] += (
+                a * weights[i, j] + b * weights[i + 1, j] + c * weights[i + 2, j] + d * weights[i + 3, j]
             )
     for i in range(n - n % 4, n):
-        a = x[source, i]
+        a = x[i]
         for j in range(width):
-            out[target, j] += a * weights[m, i, j]
+            out[j] += a * weights[i, j]
 
 
 @inlined
@@ -84,17 +93,18 @@ def sigmoid(x: np.float32) -> np.float32:
 
 
 @inlined
-def _silu(hidden: np.ndarray, row: int) -> None:
-    for j in range(hidden.shape[1]):
-        hidden[row, j] *= sigmoid(hidden[row, j])
+def _layer(weights: np.ndarray, inputs: np.ndarray, out: np.ndarray, rows: int, hidden: bool) -> None:
+    for row in range(rows):
+        _affine(weights, inputs[row], out[row])
+    for row in range(rows if hidden else 0):
+        for j in range(out.shape[1]):
+            out[row, j] *= sigmoid(out[row, j])
 
 
 @inlined
-def forward(networks: Networks, work: Activations) -> None:
-    """Fill ``work.outputs`` with every member's output for ``work.inputs``."""
+def forward(networks: Networks, work: Activations, rows: int) -> None:
+    """Every member's outputs for the first ``rows`` inputs. Each layer serves them all while it is cached."""
     for m in range(networks.first.shape[0]):
-        _affine(networks.first, m, work.inputs, 0, work.hidden, 0)
-        _silu(work.hidden, 0)
-        _affine(networks.second, m, work.hidden, 0, work.hidden, 1)
-        _silu(work.hidden, 1)
-        _affine(networks.third, m, work.hidden, 1, work.outputs, m)
+        _layer(networks.first[m], work.inputs, work.hidden[0], rows, True)
+        _layer(networks.second[m], work.hidden[0], work.hidden[1], rows, True)
+        _layer(networks.third[m], work.hidden[1], work.outputs[m], rows, False)

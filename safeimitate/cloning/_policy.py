@@ -7,22 +7,15 @@ import numpy as np
 
 from safeimitate._compile import kernel
 from safeimitate._pinned import Pinned, pin
-from safeimitate.cloning._clone import Beliefs, beliefs, believe, decide
+from safeimitate.cloning._clone import Beliefs, act, beliefs
 from safeimitate.cloning._networks import Networks
-from safeimitate.cloning._units import Units, read_state
+from safeimitate.cloning._units import Units
 from safeimitate.spaces import Actions, Sensors
 
 
 @kernel
 def _act(pinned: Pinned) -> None:
-    units, networks, out, state, observations, actions = pinned.value
-    for row in range(len(observations)):
-        if read_state(units, observations, row, state) >= 0:
-            # The action must stay valid, so that the loop reaches the monitor and its alarm.
-            for j in range(len(state)):
-                state[j] = 0.0 if np.isnan(state[j]) else min(max(state[j], -1e6), 1e6)
-        believe(units, networks, state, out)
-        decide(units, out, actions, row)
+    act(*pinned.value)
 
 
 class _Desk:
@@ -32,10 +25,7 @@ class _Desk:
         self.observations = np.zeros((rows, policy.sensors.size))
         self.actions = np.zeros((rows, policy.actions.size))
         self.beliefs = beliefs(policy.units, policy.networks)
-        state = np.zeros(len(policy.units.columns))
-        self.pinned = pin(
-            (policy.units, policy.networks, self.beliefs, state, self.observations, self.actions)
-        )
+        self.pinned = pin((policy.units, policy.networks, self.observations, self.beliefs, self.actions))
         self.observation, self.action = self.observations[:1].reshape(-1), self.actions[:1].reshape(-1)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from safeimitate._compile import kernel
-from safeimitate.cloning._clone import Beliefs, beliefs, believe, decide
+from safeimitate.cloning._clone import Beliefs, act, beliefs
 from safeimitate.cloning._dynamics import Dynamics, Forecast, forecast, forecast_space
 from safeimitate.cloning._networks import Networks
 from safeimitate.cloning._units import Units
@@ -24,9 +24,7 @@ def _forecasts(
 @kernel
 def _decisions(units: Units, networks: Networks, states: np.ndarray, work: Beliefs) -> np.ndarray:
     actions = np.empty((len(states), len(units.classes)))
-    for row in range(len(states)):
-        believe(units, networks, states[row], work)
-        decide(units, work, actions, row)
+    act(units, networks, states, work, actions)
     return actions
 
 
@@ -37,6 +35,7 @@ class Simulator:
         self.units, self.pace, self._clone, self._dynamics = units, dynamics.pace, clone, dynamics
         self._beliefs, self._forecast = beliefs(units, clone), forecast_space(dynamics)
         state = np.zeros((1, len(units.columns)))
+        self._standard = units._replace(columns=np.arange(state.size), centre=state[0], scale=state[0] + 1)
         self.forecast(state, units.controls(self.act(state)))  # compile now, not at the first alarm
 
     def _states(self, states: np.ndarray) -> np.ndarray:
@@ -44,7 +43,7 @@ class Simulator:
 
     def act(self, states: np.ndarray) -> np.ndarray:
         """The clone's actions, (n, dimensions) in raw units."""
-        return _decisions(self.units, self._clone, self._states(states), self._beliefs)
+        return _decisions(self._standard, self._clone, self._states(states), self._beliefs)
 
     def forecast(self, states: np.ndarray, controls: np.ndarray) -> np.ndarray:
         """The change, its spread and the log-odds of a repeat, (3, n, columns), from no history."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from safeimitate._compile import inlined, kernel
 from safeimitate._pinned import Pinned
-from safeimitate.cloning import believe, forecast, read_control, read_state
+from safeimitate.cloning import BLOCK, believe, consult, forecast, read_control, read_state
 from safeimitate.conformal import p_value
 from safeimitate.monitor import _readings as at
 from safeimitate.monitor._evidence import accumulate
@@ -24,6 +24,11 @@ from safeimitate.monitor._signals import (
 
 
 @inlined
+def _needs_clone(model: Model) -> bool:
+    return model.sources[ACTION] == at.BUILT_IN or model.sources[INCONGRUENCE] == at.BUILT_IN
+
+
+@inlined
 def _read_decision(model: Model, memory: Memory, scratch: Scratch, slot: int, readings: np.ndarray) -> None:
     """The state, action and incongruence signals."""
     units, step = model.units, memory.steps[slot]
@@ -35,8 +40,6 @@ def _read_decision(model: Model, memory: Memory, scratch: Scratch, slot: int, re
             readings[singles + at.START] = start_distance(model.novelty, scratch.point)
         if model.precedents.failures.size:
             readings[singles + at.PERIL] = peril(model.precedents, state, scratch.point, scratch.distances)
-    if model.sources[ACTION] == at.BUILT_IN or model.sources[INCONGRUENCE] == at.BUILT_IN:
-        believe(units, model.clone, state, scratch.beliefs)
     if model.sources[ACTION] == at.BUILT_IN:
         each = readings[actions:sensors]
         readings[ACTION] = action_surprise(units, scratch.beliefs, model.watched, scratch.control, each)
@@ -88,6 +91,8 @@ def _read(model: Model, memory: Memory, rows: Rows, scratch: Scratch, row: int) 
         return STATE, column
     if not (sound and read_control(model.units, rows.proposed, row, scratch.control)):
         return ACTION, -1
+    if _needs_clone(model):
+        believe(model.units, row, scratch.beliefs)
     _read_decision(model, memory, scratch, slot, readings)
     if model.sources[TRANSITION] == at.BUILT_IN and memory.known[slot]:
         _read_transition(model, memory, scratch, slot, readings)
@@ -138,6 +143,8 @@ def judge(pinned: Pinned, count: int) -> tuple[float, float, int, int]:
     model, memory, rows, scratch = pinned.value
     alarm = model.alarm
     for row in range(count):
+        if row % BLOCK == 0 and _needs_clone(model):
+            consult(model.units, model.clone, rows.observations[:count], row, scratch.beliefs)
         slot = rows.slot[row]
         step = memory.steps[slot]
         if step == 0:

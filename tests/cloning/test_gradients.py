@@ -43,10 +43,12 @@ def test_the_backward_pass():
 def test_a_step_computes_what_was_trained(inputs, width, outputs):
     sizes = [(inputs, width), (width, width), (width, outputs)]
     networks = Networks(*(normal(3, rows + 1, columns) / rows**0.5 for rows, columns in sizes))
-    work = activations(networks)
-    work.inputs[0] = normal(inputs)
-    forward(networks, work)
-    np.testing.assert_allclose(work.outputs, Pass(networks, 1).forward(work.inputs.T)[..., 0], atol=1e-4)
+    work = activations(networks, 3)
+    work.inputs[:] = normal(3, inputs)
+    forward(networks, work, 3)
+    np.testing.assert_allclose(
+        work.outputs, Pass(networks, 3).forward(work.inputs.T).swapaxes(1, 2), atol=1e-4
+    )
 
 
 def test_the_sparsity_penalty():
