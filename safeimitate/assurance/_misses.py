@@ -11,7 +11,7 @@ from safeimitate.assurance._fresh import learned_from
 from safeimitate.assurance._outcome import failure_step, has_failed
 from safeimitate.conformal import allowed_exceedances, binomial_interval, check_level, required_size
 from safeimitate.episodes import Episode, as_episodes
-from safeimitate.monitor import SafetyMonitor, check_fresh, fingerprints
+from safeimitate.monitor import SafetyMonitor, check_fresh, fingerprint
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -101,7 +101,7 @@ def _failures(monitor: SafetyMonitor, given: list[Episode]) -> list[Episode]:
                 f"A safety action intervened in episode {index}, and the failures that it prevented are "
                 "missing. Record the episodes without a safety action (on_alarm=None)."
             )
-    prints = fingerprints(monitor.judge, given)
+    prints = [fingerprint(episode) for episode in monitor.judge.encode(given)]
     kept = [index for index, episode in enumerate(given) if has_failed(episode) is not False]
     check_fresh([prints[index] for index in kept], learned_from(monitor))
     return [given[index] for index in kept]

@@ -125,7 +125,7 @@ def _decide(units: Units, beliefs: Beliefs, actions: np.ndarray, row: int) -> No
 def act(
     units: Units, networks: Networks, observations: np.ndarray, out: Beliefs, actions: np.ndarray
 ) -> None:
-    """Write the decision for each raw observation to ``actions``. Leaves the last one's beliefs in ``out``."""
+    """Write the decision for each raw observation to ``actions``. ``out`` keeps the last beliefs."""
     for row in range(len(observations)):
         if row % BLOCK == 0:
             consult(units, networks, observations, row, out)

@@ -12,7 +12,8 @@ from safeimitate.cloning._training import Problem, Stage, train
 from safeimitate.cloning._units import Steps, Units, show_state
 
 _MEMBERS = 2
-_STAGES = (Stage(32, 200, 0.02), Stage(64, 500, 0.015), Stage(96, 1200, 0.012))
+# The first is all that a few episodes earn: a longer one learns them by heart, and is then far too sure.
+_STAGES = (Stage(32, 60, 0.01), Stage(32, 200, 0.02), Stage(64, 500, 0.015), Stage(96, 1200, 0.012))
 # A short trial shows whether the deployed policy's episodes have anything to teach. The width stays.
 _ADAPTING = (Stage(0, 100, 0.002), Stage(0, 1000, 0.006, price=0.002))
 _LEAST_PACE = 1e-4

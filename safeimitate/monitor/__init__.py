@@ -1,7 +1,6 @@
 """The signals, the running statistic, calibration and storage."""
 
 from safeimitate.monitor._action_set import ActionSet
-from safeimitate.monitor._calibration import fingerprints
 from safeimitate.monitor._ensembles import Incongruence
 from safeimitate.monitor._examples import Demonstration
 from safeimitate.monitor._fit_report import FitReport, UnfitCloneWarning
@@ -11,7 +10,7 @@ from safeimitate.monitor._monitor import SafetyMonitor
 from safeimitate.monitor._novelty import Novelty
 from safeimitate.monitor._plot import ALARM_COLOUR, GUIDE_COLOUR, draw_statistic
 from safeimitate.monitor._protocol import Signal
-from safeimitate.monitor._provenance import check_fresh
+from safeimitate.monitor._provenance import check_fresh, fingerprint
 from safeimitate.monitor._run import Run, Verdict, verdict
 from safeimitate.monitor._signals import SIGNALS
 from safeimitate.monitor._trace import Trace
@@ -36,6 +35,6 @@ __all__ = [
     "Verdict",
     "check_fresh",
     "draw_statistic",
-    "fingerprints",
+    "fingerprint",
     "verdict",
 ]

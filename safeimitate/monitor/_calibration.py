@@ -13,14 +13,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from safeimitate.cloning import Steps, adapt_dynamics
+from safeimitate.cloning import adapt_dynamics
 from safeimitate.conformal import alarm_level, allowed_exceedances, required_size
 from safeimitate.episodes import Episode
 from safeimitate.monitor._columns import align_all
-from safeimitate.monitor._fitting import Fitted, encode_all, gate_judge, is_sound
+from safeimitate.monitor._encoded import Encoded
+from safeimitate.monitor._fitting import Fitted, gate_judge
 from safeimitate.monitor._guarantee import Guarantee
 from safeimitate.monitor._judge import Judge
-from safeimitate.monitor._lifting import lifted, without_repeats
+from safeimitate.monitor._lifting import hardened, lifted
 from safeimitate.monitor._model import Alarm
 from safeimitate.monitor._precedents import keep_precedents, worth_keeping
 from safeimitate.monitor._provenance import check_fresh, fingerprint
@@ -56,52 +57,50 @@ def ranked_count(n: int, alpha: float, confidence: float | None) -> int:
     return count if n - count >= _FEWEST_TO_SCALE else n
 
 
-def _remembering(
-    judge: Judge, successes: list[Steps], failures: list[Episode], rng: np.random.Generator
+def _learned(
+    judge: Judge,
+    own: list[Encoded],
+    checked: list[Encoded],
+    failures: list[Encoded],
+    rng: np.random.Generator,
 ) -> Judge:
-    units = judge.model.units
-    failed = [own for own in encode_all(failures, judge.sensors, judge.actions) if is_sound(units, own)]
-    if not failed or judge.model.sources[STATE] != BUILT_IN:
-        return judge
-    good, bad = ([units.states(own.observations) for own in part] for part in (successes, failed))
-    return judge.replace(precedents=keep_precedents(good, bad, rng))
+    """``judge`` once it has learned from some of the deployed policy's episodes, and from its failures."""
+    model = judge.model
+    if model.sources[TRANSITION] == BUILT_IN:
+        parts = [steps for _, steps in own], [steps for _, steps in checked]
+        judge = judge.replace(dynamics=adapt_dynamics(model.units, model.dynamics, *parts, rng))
+    failures = [failure for failure in failures if failure.is_sound(model.units)]
+    if failures and model.sources[STATE] == BUILT_IN:
+        good, bad = (
+            [model.units.states(steps.observations) for _, steps in part] for part in (own, failures)
+        )
+        judge = judge.replace(precedents=keep_precedents(good, bad, rng))
+    supplied = copy.deepcopy(dict(judge.supplied))
+    for signal in supplied.values():
+        if hasattr(signal, "adapt"):
+            signal.adapt([episode for episode, _ in own])
+    return dataclasses.replace(judge, supplied=supplied)
 
 
 def _shaped(
-    judge: Judge, episodes: list[Episode], failures: list[Episode], rng: np.random.Generator
+    judge: Judge, episodes: list[Encoded], failures: list[Encoded], rng: np.random.Generator
 ) -> Judge:
-    if len(episodes) >= _FEWEST_TO_ADAPT:
-        units = judge.model.units
-        steps = encode_all(episodes, judge.sensors, judge.actions)
-        sound = [i for i, own in enumerate(steps) if is_sound(units, own)]
-        learned, checked = sound[::2], sound[1::2]
-        if checked:
-            if judge.model.sources[TRANSITION] == BUILT_IN:
-                parts = [steps[i] for i in learned], [steps[i] for i in checked]
-                judge = judge.replace(dynamics=adapt_dynamics(units, judge.model.dynamics, *parts, rng))
-            judge = _remembering(judge, [steps[i] for i in learned], failures, rng)
-            supplied = copy.deepcopy(dict(judge.supplied))
-            for signal in supplied.values():
-                if hasattr(signal, "adapt"):
-                    signal.adapt([episodes[i] for i in learned])
-            judge, episodes = dataclasses.replace(judge, supplied=supplied), [episodes[i] for i in checked]
-    return judge.scaled_on(episodes)
+    """With enough episodes, half teach and the others set the scales. Otherwise all set the scales."""
+    sound = [episode for episode in episodes if episode.is_sound(judge.model.units)]
+    if len(episodes) < _FEWEST_TO_ADAPT or len(sound) < 2:
+        return judge.scaled_on(episodes)
+    return _learned(judge, sound[::2], sound[1::2], failures, rng).scaled_on(sound[1::2])
 
 
-def usable(episodes: list[Episode]) -> list[Episode]:
-    """The episodes that did not fail. Those in which a safety action intervened are refused."""
+def usable(episodes: Sequence[Episode]) -> list[int]:
+    """Which episodes did not fail. Those in which a safety action intervened are refused."""
     for index, episode in enumerate(episodes):
         if episode.intervened:
             raise ValueError(
                 f"A safety action intervened in calibration episode {index}, so it does not show the "
                 "policy's own behaviour. Record without a safety action (on_alarm=None)."
             )
-    return [episode for episode in episodes if not episode.failed]
-
-
-def fingerprints(judge: Judge, episodes: list[Episode]) -> list[tuple[int, int]]:
-    steps = encode_all(episodes, judge.sensors, judge.actions)
-    return [fingerprint(episode, own) for episode, own in zip(episodes, steps, strict=True)]
+    return [index for index, episode in enumerate(episodes) if not episode.failed]
 
 
 def peaks_of(signal_peaks: np.ndarray, signals: list[int]) -> np.ndarray:
@@ -111,7 +110,7 @@ def peaks_of(signal_peaks: np.ndarray, signals: list[int]) -> np.ndarray:
     return np.sort(np.where(broken, np.inf, signal_peaks[:, signals].max(axis=1)))
 
 
-def _novel_share(fitted: Fitted, episodes: Sequence[Episode]) -> float:
+def _novel_share(fitted: Fitted, episodes: Sequence[Encoded]) -> float:
     scorer, sample = gate_judge(fitted.judge), episodes[:: -(-len(episodes) // 30)]
     edge = fitted.reference.gate[0]
     return float(
@@ -119,13 +118,14 @@ def _novel_share(fitted: Fitted, episodes: Sequence[Episode]) -> float:
     )
 
 
-def describe(fitted: Fitted, given: list[Episode], peaks: np.ndarray, **promise: Any) -> Guarantee:
+def describe(fitted: Fitted, given: list[Encoded], peaks: np.ndarray, **promise: Any) -> Guarantee:
     """The guarantee for the ``peaks``, in recording order, of some of the episodes ``given``."""
     from safeimitate.monitor._drift import find_drift
 
-    judge, used = fitted.judge, usable(given)
+    judge, kept = fitted.judge, [own for own in given if not own.episode.failed]
+    used = [episode for episode, _ in kept]
     with np.errstate(invalid="ignore", over="ignore"):
-        means = np.array([judge.sensors.encode(episode.observations).mean(axis=0) for episode in used])
+        means = np.array([steps.observations.mean(axis=0) for _, steps in kept])
     sensors = [(judge.sensor_name(j), means[:, column]) for j, column in enumerate(judge.model.units.columns)]
     drift_p_value, drifting = find_drift([("the statistic", peaks), *sensors])
     lengths = [len(episode) for episode in used]
@@ -139,45 +139,41 @@ def describe(fitted: Fitted, given: list[Episode], peaks: np.ndarray, **promise:
         non_finite=int(np.isinf(peaks).sum()),
         drift_p_value=drift_p_value,
         drifting=drifting,
-        novel_share=_novel_share(fitted, used),
+        novel_share=_novel_share(fitted, kept),
         **promise,
     )
 
 
 def calibrate(
-    fitted: Fitted, given: list[Episode], alpha: float, confidence: float | None, stretch: int | None
+    fitted: Fitted, recorded: list[Episode], alpha: float, confidence: float | None, stretch: int | None
 ) -> Calibrated:
-    given = align_all(given, fitted.columns)
-    judge, episodes = fitted.judge, usable(given)
     if stretch is not None and not (isinstance(stretch, int | np.integer) and 0 < stretch < 2**62):
         raise ValueError(f"stretch must be a whole number of steps, at least 1, or None; got {stretch!r}.")
-    prints = fingerprints(judge, given)
+    judge, kept = fitted.judge, usable(recorded)
+    given = judge.encode(align_all(recorded, fitted.columns))
+    prints = [fingerprint(episode) for episode in given]
     check_fresh(prints, fitted.trained)
-    failures = [index for index, episode in enumerate(given) if episode.failed]
+    failures = [index for index, episode in enumerate(recorded) if episode.failed]
     remembered = failures[:_MOST_SHAPING] if worth_keeping(len(failures), len(given)) else []
-    learned = [prints[index] for index in remembered]
-    prints = [own for own, episode in zip(prints, given, strict=True) if not episode.failed]
 
     # A unit is what the promise is about: (episode, first step, end).
     units = [
-        (index, first, first + (stretch or len(episode)))
-        for index, episode in enumerate(episodes)
-        for first in (range(0, len(episode) - stretch + 1, stretch) if stretch else [0])
+        (index, first, first + (stretch or len(recorded[index])))
+        for index in kept
+        for first in (range(0, len(recorded[index]) - stretch + 1, stretch) if stretch else [0])
     ]
     what = f"stretches of {stretch} steps" if stretch else "calibration episodes"
-    alarm_level(
-        len(units), alpha, confidence, what=what + " that did not fail" * (len(episodes) < len(given))
-    )
+    alarm_level(len(units), alpha, confidence, what=what + " that did not fail" * bool(failures))
     rng = np.random.default_rng([fitted.seed, 1])
     # Neighbouring stretches are alike, so the early ones shape and the late ones are ranked.
     order = list(range(len(units))) if stretch else rng.permutation(len(units)).tolist()
     # An episode that starts where a demonstration did is a little too familiar to rank.
     familiar = set(fitted.trained[:, 1].tolist())
-    order.sort(key=lambda unit: episodes[units[unit][0]].seed not in familiar)
+    order.sort(key=lambda unit: recorded[units[unit][0]].seed not in familiar)
     shaping, ranked = np.split(order, [len(units) - ranked_count(len(units), alpha, confidence)])
 
-    def cut(some: list[tuple[int, int, int]]) -> list[Episode]:
-        return [episodes[i].excerpt(first, end) if stretch else episodes[i] for i, first, end in some]
+    def cut(some: list[tuple[int, int, int]]) -> list[Encoded]:
+        return [given[i].excerpt(first, end) if stretch else given[i] for i, first, end in some]
 
     pieces, chosen = [units[unit] for unit in shaping], [units[unit] for unit in np.sort(ranked)]
     if pieces:
@@ -185,8 +181,8 @@ def calibrate(
     elif confidence is None:
         ranker, judge = lifted(judge, cut(chosen))
     else:
-        ranker = judge = without_repeats(judge)
-    evidence = {index: ranker.replay(episodes[index])["evidence"] for index in {i for i, _, _ in chosen}}
+        ranker = judge = hardened(judge)
+    evidence = {index: ranker.replay(given[index])["evidence"] for index in {i for i, _, _ in chosen}}
     signal_peaks = np.array([evidence[index][first:end].max(axis=0) for index, first, end in chosen])
     peaks = signal_peaks.max(axis=1)
     level = alarm_level(len(peaks), alpha, confidence)
@@ -194,6 +190,8 @@ def calibrate(
     return Calibrated(
         judge.replace(alarm=Alarm(np.sort(peaks), level, int(stretch or 0))),
         describe(fitted, given, peaks, **promise, stretch=stretch and int(stretch)),
-        np.array(learned + [prints[index] for index, _, _ in pieces], np.int64).reshape(-1, 2),
+        np.array([prints[index] for index in remembered + [i for i, _, _ in pieces]], np.int64).reshape(
+            -1, 2
+        ),
         signal_peaks,
     )

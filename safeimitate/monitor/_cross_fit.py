@@ -12,12 +12,14 @@ import numpy as np
 
 from safeimitate.conformal import alarm_level
 from safeimitate.episodes import Episode
-from safeimitate.monitor._calibration import Calibrated, describe, fingerprints, usable
+from safeimitate.monitor._calibration import Calibrated, describe, usable
 from safeimitate.monitor._columns import align_all, first_columns
-from safeimitate.monitor._fitting import Fitted, Settings, fit
+from safeimitate.monitor._encoded import Encoded
+from safeimitate.monitor._fitting import Fitted, fit
 from safeimitate.monitor._judge import Desk, Judge
 from safeimitate.monitor._model import Alarm
-from safeimitate.monitor._provenance import check_fresh
+from safeimitate.monitor._provenance import check_fresh, fingerprint
+from safeimitate.monitor._settings import Settings
 
 Outputs = Mapping[str, np.ndarray]
 
@@ -65,9 +67,9 @@ class Panel(Judge):
         return {**combined, "p_value": p_value}
 
     def replay(
-        self, episode: Episode, all_readings: bool = False, released: Set[int] = frozenset()
+        self, encoded: Encoded, all_readings: bool = False, released: Set[int] = frozenset()
     ) -> dict[str, np.ndarray]:
-        return self.combine([fold.replay(episode, all_readings, released) for fold in self.folds])
+        return self.combine([fold.replay(encoded, all_readings, released) for fold in self.folds])
 
 
 class _PanelDesk(Desk):
@@ -115,7 +117,8 @@ def cross_fit(
     settings: Settings, given: list[Episode], alpha: float, folds: int
 ) -> tuple[Fitted, Calibrated]:
     given = align_all(given, first_columns(given))
-    episodes = usable(given)
+    kept = usable(given)
+    episodes = [given[index] for index in kept]
     if not isinstance(folds, int | np.integer) or not 2 <= folds <= len(episodes):
         raise ValueError(
             f"folds must be a whole number from 2 to the {len(episodes)} episodes, got {folds!r}."
@@ -129,17 +132,14 @@ def cross_fit(
         raise ValueError(
             "Cross-fitting needs an image encoder that is already trained. Pass one as encoder=."
         )
-    check_fresh(
-        fingerprints(fitted.judge, given), np.zeros((0, 2), np.int64)
-    )  # a copy would leak across folds
+    encoded, none = fitted.judge.encode(given), np.zeros((0, 2), np.int64)
+    check_fresh([fingerprint(episode) for episode in encoded], none)  # a copy would leak across folds
     judges, peaks = [], np.full(len(episodes), np.nan)
     for fold in np.split(np.random.default_rng([fitted.seed, 2]).permutation(len(episodes))[:ranked], folds):
         others = [episode for index, episode in enumerate(episodes) if index not in fold]
         judge = fit(dataclasses.replace(settings, seed=fitted.seed), others, (sensors, actions)).judge
-        peaks[fold] = [judge.replay(episodes[index])["statistic"].max() for index in fold]
+        peaks[fold] = [judge.replay(encoded[kept[index]])["statistic"].max() for index in fold]
         judges.append(judge.replace(alarm=Alarm(np.sort(peaks[fold]), 0.0, 0)))
     promise = {"alpha": float(alpha), "confidence": None, "level": level, "folds": int(folds)}
-    guarantee = describe(fitted, given, peaks[~np.isnan(peaks)], **promise)
-    return fitted, Calibrated(
-        Panel.of(judges, level), guarantee, np.zeros((0, 2), np.int64), np.zeros((0, 0))
-    )
+    guarantee = describe(fitted, encoded, peaks[~np.isnan(peaks)], **promise)
+    return fitted, Calibrated(Panel.of(judges, level), guarantee, none, np.zeros((0, 0)))

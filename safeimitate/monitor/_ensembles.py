@@ -12,7 +12,7 @@ from safeimitate.cloning import OVERFLOW
 from safeimitate.episodes import Episode, leaves
 from safeimitate.incongruence import delta_max
 from safeimitate.monitor._opinions import Member, as_member
-from safeimitate.monitor._signals import _LEAST_PROBABILITY, BINS, _bin_mass
+from safeimitate.monitor._signals import BINS, LEAST_PROBABILITY, bin_mass
 from safeimitate.spaces import Actions
 
 
@@ -24,7 +24,7 @@ def _binned(means: np.ndarray, spreads: np.ndarray) -> np.ndarray:
     masses = np.empty((2, int((means + 6 * spreads).max() - first) + 1))
     for e in range(2):
         for at in range(masses.shape[1]):
-            masses[e, at] = _bin_mass(first + at, means[e], spreads[e])
+            masses[e, at] = bin_mass(first + at, means[e], spreads[e])
     return masses
 
 
@@ -94,7 +94,7 @@ class Incongruence:
             found = np.split(pairs, np.cumsum(self._actions.classes)[:-1], axis=1)
         else:
             found = list(map(_binned, *self._moments(opinions)))
-        return [np.maximum(pair, _LEAST_PROBABILITY) for pair in found]
+        return [np.maximum(pair, LEAST_PROBABILITY) for pair in found]
 
     def _moments(self, opinions: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """Each ensemble's mean and spread, (dimensions, 2), in bin widths."""

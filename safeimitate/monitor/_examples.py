@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from safeimitate.cloning import Steps, Units
+from safeimitate.cloning import OVERFLOW, Steps, Units
 
 _MOST_VALUES = 500_000
 
@@ -48,7 +48,7 @@ def keep_examples(indices: np.ndarray, episodes: Sequence[Steps], units: Units) 
 
 def nearest(examples: Examples, units: Units, row: np.ndarray, names: list[str]) -> Demonstration:
     state = units.states(row)[0]
-    sound = np.abs(state) < 1e15
+    sound = np.abs(state) < OVERFLOW
     distances = np.linalg.norm(examples.states[:, sound] - state[sound], axis=1)
     at, ends = int(distances.argmin()), np.cumsum(examples.lengths)
     which = int(np.searchsorted(ends, at, side="right"))

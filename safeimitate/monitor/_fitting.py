@@ -2,39 +2,37 @@
 
 import copy
 import dataclasses
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from safeimitate.cloning import (
     OVERFLOW,
     ClonedPolicy,
     Steps,
-    Units,
     fit_units,
     static_columns,
     train_clone,
     train_dynamics,
 )
 from safeimitate.detectors import as_detector
-from safeimitate.episodes import Episode, check_finite, naming
+from safeimitate.episodes import Episode, check_finite
 from safeimitate.monitor._action_set import Reference, fit_gate, joint_score
 from safeimitate.monitor._columns import Columns, align_all, first_columns, names_in
+from safeimitate.monitor._encoded import encode_all
 from safeimitate.monitor._examples import Examples, keep_examples
 from safeimitate.monitor._fit_report import FitReport, clone_errors
-from safeimitate.monitor._judge import Judge, as_steps
+from safeimitate.monitor._judge import Judge
 from safeimitate.monitor._model import NO_ALARM, Model
 from safeimitate.monitor._novelty import fit_novelty
 from safeimitate.monitor._precedents import no_precedents
 from safeimitate.monitor._protocol import DetectorSignal, Signal
 from safeimitate.monitor._provenance import fingerprint
 from safeimitate.monitor._readings import BUILT_IN, OFF, SUPPLIED, lay_out
+from safeimitate.monitor._settings import Settings, signal_name
 from safeimitate.monitor._signals import ACTION, SIGNALS, STATE
 from safeimitate.spaces import (
     Actions,
-    Encoder,
     Sensors,
     fit_encoders,
     infer_action_space,
@@ -44,19 +42,6 @@ from safeimitate.spaces import (
 _FEWEST = 3
 _FEWEST_TO_SPARE = 10  # with fewer demonstrations, the clone needs them all
 _MOST_MEASURED = 100  # episodes; more would add time and no accuracy
-
-
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    """The arguments of `SafetyMonitor`."""
-
-    observation_space: spaces.Space | None
-    action_space: spaces.Space | None
-    seed: int | None
-    signals: tuple[str | Signal, ...]
-    detector: Any
-    encoder: Encoder | None
-    ignore: tuple[str | int, ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,25 +57,6 @@ class Fitted:
     seed: int
     report: FitReport
     columns: Columns  # the names by which later episodes' columns are put in order
-
-
-def signal_name(signal: str | Signal) -> str:
-    return signal if isinstance(signal, str) else signal.name
-
-
-def check_signals(signals: Any) -> tuple[str | Signal, ...]:
-    single = isinstance(signals, str | Signal) or not isinstance(signals, Iterable)
-    signals = (signals,) if single else tuple(signals)
-    for signal in signals:
-        own = isinstance(signal, Signal) and not isinstance(signal, type)
-        if not (own or (isinstance(signal, str) and signal in SIGNALS)):
-            raise ValueError(
-                f"A signal is one of {SIGNALS}, or an object with name, fit, reset and step; got {signal!r}."
-            )
-    names = [signal_name(signal) for signal in signals]
-    if not names or len(set(names)) < len(names) or not all(isinstance(name, str) for name in names):
-        raise ValueError(f"signals needs at least one signal, each with a name of its own; got {names}.")
-    return signals
 
 
 def _held_out_count(n: int) -> int:
@@ -111,22 +77,6 @@ def _layout(
     names = names_in(observation_space, columns)
     sensors = Sensors(observation_space, settings.observation_space is None, encoders, names)
     return sensors, Actions(action_space, settings.action_space is None)
-
-
-def encode_all(episodes: Sequence[Episode], sensors: Sensors, actions: Actions) -> list[Steps]:
-    """Every episode as numbers. An error names the episode."""
-    encoded = []
-    for index, episode in enumerate(episodes):
-        with naming(index):
-            encoded.append(as_steps(episode, sensors, actions))
-    return encoded
-
-
-def is_sound(units: Units, steps: Steps) -> bool:
-    """Whether every value is finite and does not overflow."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        values = units.states(steps.observations), units.controls(steps.actions)
-    return all((np.abs(part) < OVERFLOW).all() for part in values)
 
 
 def gate_judge(judge: Judge) -> Judge:
@@ -161,7 +111,7 @@ class _Fit:
         self.spared = len(order) >= _FEWEST_TO_SPARE
         self.cloned = self.own if self.spared else np.array(order)
         self.sensors, self.actions = layout or _layout(settings, self.pick(self.cloned), self.named, self.rng)
-        self.steps = encode_all(episodes, self.sensors, self.actions)
+        self.encoded = encode_all(episodes, self.sensors, self.actions)
         ignored = np.isin(self.sensors.owners, self.sensors.indices(settings.ignore))
         if ignored.all():
             raise ValueError("ignore names every sensor. Keep at least one.")
@@ -170,7 +120,7 @@ class _Fit:
             self._check_finite(index)
         self.units = fit_units(self.numbers(np.sort(self.cloned)), self.columns, self.actions)
         for index in self.held_out:
-            if not is_sound(self.units, self.steps[index]):
+            if not self.encoded[index].is_sound(self.units):
                 raise ValueError(
                     f"In episode {index}, an observation or action lies over {OVERFLOW:g} standard "
                     "deviations from the other demonstrations'. Repair that episode or leave it out."
@@ -180,16 +130,14 @@ class _Fit:
         return [self.episodes[index] for index in indices]
 
     def numbers(self, indices: Any) -> list[Steps]:
-        return [self.steps[index] for index in indices]
+        return [self.encoded[index].steps for index in indices]
 
     def states(self, indices: Any) -> list[np.ndarray]:
         return [self.units.states(steps.observations) for steps in self.numbers(indices)]
 
     def _check_finite(self, index: int) -> None:
-        steps = self.steps[index]
-        if (np.abs(steps.observations[:, self.columns]) < 1e150).all() and (
-            np.abs(steps.actions) < 1e150
-        ).all():
+        steps = self.encoded[index].steps
+        if all((np.abs(part) < 1e150).all() for part in (steps.observations[:, self.columns], steps.actions)):
             return
         check_finite(self.episodes[: index + 1])
         raise ValueError(
@@ -224,8 +172,8 @@ class _Fit:
     def _reference(self, judge: Judge) -> Reference:
         def scores(scorer: Judge, indices: Any) -> list[np.ndarray]:
             # What the expert did is what ran, whatever a learner had proposed.
-            shown = (episode.replace(proposed_actions=None) for episode in self.pick(indices))
-            return [gate_judge(scorer).replay(episode)["readings"] for episode in shown]
+            scorer = gate_judge(scorer)
+            return [scorer.replay(self.encoded[index].as_executed())["readings"] for index in indices]
 
         # The gate's scale comes from a split of the clone's own episodes, so the held-out ones stay fresh.
         unseen, seen = np.split(self.cloned, [min(max(len(self.cloned) // 4, 1), _MOST_MEASURED)])
@@ -258,7 +206,7 @@ class _Fit:
             NO_ALARM,
         )
         judge = self._watching_states(Judge(self.sensors, self.actions, model, names, supplied), self.own)
-        judge = judge.scaled_on(self.pick(self.held_out))
+        judge = judge.scaled_on([self.encoded[index] for index in self.held_out])
 
         policy = ClonedPolicy(self.sensors, self.actions, units, clone)
         used = np.sort([*self.own, *self.held_out])
@@ -279,7 +227,7 @@ class _Fit:
             policy,
             self._reference(judge),
             keep_examples(used, self.numbers(used), units),
-            np.array([fingerprint(self.episodes[index], self.steps[index]) for index in used]),
+            np.array([fingerprint(self.encoded[index]) for index in used]),
             copy.deepcopy(first.excerpt(0, 8)),
             self.seed,
             report,

@@ -3,14 +3,14 @@
 import copy
 import dataclasses
 import itertools
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
 
 from safeimitate._pinned import pin
-from safeimitate.cloning import Steps
 from safeimitate.episodes import Episode
+from safeimitate.monitor._encoded import Encoded, encode_all
 from safeimitate.monitor._evidence import scaled
 from safeimitate.monitor._kernel import judge
 from safeimitate.monitor._model import HISTORY, NO_ALARM, Model, Rows, new_memory, new_rows, new_scratch
@@ -19,12 +19,6 @@ from safeimitate.monitor._readings import OFF, lay_out
 from safeimitate.spaces import Actions, Sensors
 
 _CHUNK = 2048
-
-
-def as_steps(episode: Episode, sensors: Sensors, actions: Actions) -> Steps:
-    executed = actions.encode(episode.actions)
-    proposed = executed if episode.proposed_actions is None else actions.encode(episode.proposed_actions)
-    return Steps(sensors.encode(episode.observations), executed, proposed)
 
 
 def hand_backs(episode: Episode) -> set[int]:
@@ -86,14 +80,17 @@ class Judge:
     def desk(self, slots: int) -> "Desk":
         return Desk(self, slots, slots)
 
+    def encode(self, episodes: Sequence[Episode]) -> list[Encoded]:
+        return encode_all(episodes, self.sensors, self.actions)
+
     def replay(
-        self, episode: Episode, all_readings: bool = False, released: Set[int] = frozenset()
+        self, encoded: Encoded, all_readings: bool = False, released: Set[int] = frozenset()
     ) -> dict[str, np.ndarray]:
         """The output fields of `Rows` for a recorded episode. Of the readings, by default, only the signals.
 
         The alarm is dropped before each of the steps ``released``.
         """
-        steps = as_steps(episode, self.sensors, self.actions)
+        episode, steps = encoded
         previous = np.roll(steps.actions, 1, axis=0)
         values = {index: signal_values(signal, episode) for index, signal in self.supplied.items()}
         desk = Desk(self, 1, min(len(episode), _CHUNK), live=False)
@@ -116,7 +113,7 @@ class Judge:
                 out[name][part] = x[:n]
         return out
 
-    def scaled_on(self, episodes: list[Episode]) -> "Judge":
+    def scaled_on(self, episodes: Sequence[Encoded]) -> "Judge":
         """With every channel measured against those of these nominal episodes that are finite."""
         model = self.model
         remembers = bool(model.precedents.failures.size)

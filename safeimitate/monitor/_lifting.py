@@ -15,13 +15,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from safeimitate.episodes import Episode
+from safeimitate.monitor._encoded import Encoded
 from safeimitate.monitor._evidence import channel_peaks
 from safeimitate.monitor._judge import Judge
-from safeimitate.monitor._readings import BUILT_IN, REPEAT, reading_count
+from safeimitate.monitor._readings import BUILT_IN, ERROR, REPEAT, reading_count
 from safeimitate.monitor._signals import ACTION
 
 _SHARE = 0.2  # of the episodes, in which a channel must stand high to be lifted
+_DISTRUST = 10
 
 
 def _lifted(judge: Judge, heights: np.ndarray) -> Judge:
@@ -37,7 +38,7 @@ def _lifted(judge: Judge, heights: np.ndarray) -> Judge:
     return judge.replace(channels=channels._replace(usual=usual, width=width))
 
 
-def lifted(judge: Judge, episodes: Sequence[Episode]) -> tuple[Judge, Judge]:
+def lifted(judge: Judge, episodes: Sequence[Encoded]) -> tuple[Judge, Judge]:
     """The judge with which to rank ``episodes``, and the one for new episodes."""
     channels, r = judge.model.channels, max(2, round(_SHARE * (len(episodes) + 1)))
     peaks = np.zeros((max(len(episodes), r), len(channels.rate)))
@@ -49,9 +50,13 @@ def lifted(judge: Judge, episodes: Sequence[Episode]) -> tuple[Judge, Judge]:
     return _lifted(judge, peaks[-r]), _lifted(judge, peaks[1 - r])
 
 
-def without_repeats(judge: Judge) -> Judge:
-    """For the PAC form, which a lift would void: drop the channels that a standstill raises."""
-    model = judge.model
-    columns = len(model.units.columns)
-    block = (model.channels.reading - reading_count(len(model.sources), judge.actions.size, 0)) // columns
-    return judge.replace(channels=model.channels.where(block != REPEAT))
+def hardened(judge: Judge) -> Judge:
+    """For the PAC form, which a lift would void, and in which the one worst episode sets the threshold.
+
+    The channels that a standstill raises are dropped. Those that one misprediction raises without limit
+    count for less.
+    """
+    channels, columns = judge.model.channels, len(judge.model.units.columns)
+    block = (channels.reading - reading_count(len(judge.names), judge.actions.size, 0)) // columns
+    width = channels.width * np.where(block == ERROR, _DISTRUST, 1)
+    return judge.replace(channels=channels._replace(width=width).where(block != REPEAT))

@@ -11,24 +11,25 @@ import numpy as np
 from gymnasium import spaces
 
 from safeimitate.cloning import ClonedPolicy
-from safeimitate.detectors import as_detector
 from safeimitate.episodes import Episode, as_episodes
 from safeimitate.monitor import _storage
 from safeimitate.monitor._action_set import ActionSet
 from safeimitate.monitor._calibration import Calibrated, calibrate, peaks_of
 from safeimitate.monitor._columns import align
 from safeimitate.monitor._cross_fit import cross_fit
+from safeimitate.monitor._encoded import encode
 from safeimitate.monitor._examples import Demonstration, nearest
 from safeimitate.monitor._fit_report import FitReport, UnfitCloneWarning
-from safeimitate.monitor._fitting import Fitted, Settings, check_signals, fit, signal_name
+from safeimitate.monitor._fitting import Fitted, fit
 from safeimitate.monitor._guarantee import Guarantee
 from safeimitate.monitor._judge import Judge, hand_backs
 from safeimitate.monitor._protocol import DetectorSignal, Signal
 from safeimitate.monitor._run import Run, verdict
 from safeimitate.monitor._series import Series
+from safeimitate.monitor._settings import Settings, check_signals, signal_name
 from safeimitate.monitor._signals import SIGNALS
 from safeimitate.monitor._trace import Trace
-from safeimitate.spaces import Actions, Encoder, check_observation_space
+from safeimitate.spaces import Encoder
 
 
 class SafetyMonitor:
@@ -56,20 +57,8 @@ class SafetyMonitor:
         encoder: Encoder | None = None,
         ignore: Sequence[str | int] = (),
     ) -> None:
-        if seed is not None and not (isinstance(seed, int | np.integer) and 0 <= seed < 2**128):
-            raise ValueError(f"seed must be a whole number from 0 to 2**128 - 1, or None; got {seed!r}.")
-        seed = None if seed is None else int(seed)
-        if observation_space is not None:
-            check_observation_space(observation_space)
-        if action_space is not None:
-            Actions(action_space)
-        signals = check_signals(signals)
-        if detector is not None:
-            as_detector(detector, copy=False)
-            if "state" not in signals:
-                raise ValueError('A detector is the state signal, so signals must include "state".')
-        ignore = (ignore,) if isinstance(ignore, str | int | np.integer) else tuple(ignore)
-        self._settings = Settings(observation_space, action_space, seed, signals, detector, encoder, ignore)
+        given = Settings(observation_space, action_space, seed, signals, detector, encoder, ignore)
+        self._settings = given.checked()
         self._adopt(None, None)
 
     def _adopt(self, fitted: Fitted | None, calibrated: Calibrated | None) -> Self:
@@ -85,13 +74,13 @@ class SafetyMonitor:
 
     @property
     def _calibrated(self) -> Calibrated:
-        if self._fitted and self._state[1] is None:
+        _, calibrated = self._fitted, self._state[1]  # a monitor that is not even fitted says so
+        if calibrated is None:
             raise ValueError(
                 "This monitor is not calibrated. "
                 "Call monitor.calibrate(si.rollout(env, monitor.policy, 300))."
             )
-        assert self._state[1] is not None
-        return self._state[1]
+        return calibrated
 
     def fit(self, demos: Any) -> Self:
         """Clone the policy and fit the signals, leaving failed episodes out. Discards any calibration.
@@ -209,6 +198,11 @@ class SafetyMonitor:
         return self._calibrated.judge
 
     @property
+    def learned_from(self) -> np.ndarray:
+        """A content hash and the reset seed of each episode that was fitted on, or shaped the calibration."""
+        return np.concatenate([self._fitted.trained, self._calibrated.shaped])
+
+    @property
     def observation_space(self) -> spaces.Space | None:
         return self._settings.observation_space if self._state[0] is None else self.policy.observation_space
 
@@ -252,7 +246,9 @@ class SafetyMonitor:
                 f"score takes one Episode, got a {type(episode).__name__}. Score a list in a loop."
             )
         judge = self.judge
-        out = judge.replay(self.aligned(episode), released=hand_backs(episode))
+        out = judge.replay(
+            encode(self.aligned(episode), judge.sensors, judge.actions), released=hand_backs(episode)
+        )
         alarm = out["cause"] >= 0
         first = verdict(judge, 0.0, 0.0, out["cause"][alarm.argmax()], out["column"][alarm.argmax()])
         signals, evidence = (

@@ -6,22 +6,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from safeimitate.cloning import Steps
-from safeimitate.episodes import Episode
+from safeimitate.monitor._encoded import Encoded
 
 _NO_SEED = -1
 _FEWEST_REPEATED = 5
 
 
-def fingerprint(episode: Episode, steps: Steps) -> tuple[int, int]:
+def fingerprint(encoded: Encoded) -> tuple[int, int]:
     """A hash of the content that survives a change of file format, and the reset seed."""
+    episode, steps = encoded
     digest = hashlib.blake2b(digest_size=7)
     with np.errstate(over="ignore"):
         for values in (steps.observations[: len(episode)], steps.actions):
             digest.update(values.astype("<f4").tobytes())
-    return int.from_bytes(
-        digest.digest(), "little"
-    ), _NO_SEED if episode.seed is None else episode.seed % 2**63
+    seed = _NO_SEED if episode.seed is None else episode.seed % 2**63
+    return int.from_bytes(digest.digest(), "little"), seed
 
 
 def check_fresh(prints: Sequence[tuple[int, int]], trained: np.ndarray) -> None:

@@ -12,7 +12,7 @@ SIGNALS = ("state", "action", "incongruence", "transition")
 STATE, ACTION, INCONGRUENCE, TRANSITION = range(4)
 
 BINS = 32  # across the range of each continuous action dimension
-_LEAST_PROBABILITY = 1e-9
+LEAST_PROBABILITY = 1e-9
 _LEAST_SPREAD = 0.02  # of an action, in standard units
 
 
@@ -25,11 +25,11 @@ def soften(z: float) -> float:
 @inlined
 def choice_surprise(probabilities: np.ndarray, first: int, count: int, choice: float) -> float:
     """The log of how much likelier the clone finds its own choice than ``choice``."""
-    top = _LEAST_PROBABILITY
+    top = LEAST_PROBABILITY
     for c in range(first, first + count):
         top = max(top, probabilities[c])
     chosen = probabilities[first + int(choice)] if 0 <= choice < count else 0.0
-    return 0.0 if chosen == top else np.log(top / max(chosen, _LEAST_PROBABILITY))
+    return 0.0 if chosen == top else np.log(top / max(chosen, LEAST_PROBABILITY))
 
 
 @inlined
@@ -57,7 +57,7 @@ def action_surprise(
 
 
 @inlined
-def _bin_mass(index: float, mean: float, spread: float) -> float:
+def bin_mass(index: float, mean: float, spread: float) -> float:
     scale = np.float32(1 / (math.sqrt(2) * spread))
     return 0.5 * (math.erf(np.float32(index + 1 - mean) * scale) - math.erf(np.float32(index - mean) * scale))
 
@@ -77,7 +77,7 @@ def incongruence(units: Units, beliefs: Beliefs, watched: np.ndarray, masses: np
             for e in range(2):
                 mean, spread = beliefs.centre[e, k] / width, max(np.sqrt(beliefs.variance[e, k]) / width, 1.0)
                 for dominant in range(2):
-                    masses[e, dominant] = _bin_mass(
+                    masses[e, dominant] = bin_mass(
                         np.floor(beliefs.centre[dominant, k] / width), mean, spread
                     )
             largest = max(largest, delta_max_row(masses[0], masses[1]))

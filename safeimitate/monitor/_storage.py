@@ -18,13 +18,14 @@ from safeimitate.monitor._calibration import Calibrated, peaks_of
 from safeimitate.monitor._cross_fit import Panel
 from safeimitate.monitor._examples import Examples
 from safeimitate.monitor._fit_report import FitReport
-from safeimitate.monitor._fitting import Fitted, Settings, signal_name
+from safeimitate.monitor._fitting import Fitted
 from safeimitate.monitor._guarantee import Guarantee
 from safeimitate.monitor._header import check_header
 from safeimitate.monitor._judge import Judge
 from safeimitate.monitor._model import Model
 from safeimitate.monitor._protocol import DetectorSignal, Signal, signal_values
 from safeimitate.monitor._readings import BUILT_IN, OFF, SUPPLIED
+from safeimitate.monitor._settings import Settings, signal_name
 from safeimitate.monitor._signals import STATE
 from safeimitate.spaces import Actions, Encoder, ImageEncoder, Sensors, describe, restore
 
@@ -196,6 +197,8 @@ class _Loader:
         model = rebuild(Model, arrays, "model")
         check_model(model, self.sensors, self.actions, len(names))
         self._check_sources(model)
+        dynamics = model.dynamics._replace(networks=model.dynamics.networks.aligned())
+        model = model._replace(clone=model.clone.aligned(), dynamics=dynamics)
         supplied: dict[int, Signal] = {}
         for at in np.flatnonzero(model.sources == SUPPLIED).tolist():
             by_detector = at == STATE and self.header["detector"]

@@ -161,10 +161,12 @@ def test_few_episodes_of_a_steadier_policy_do_not_blind_the_monitor(shaky_monito
     assert all(monitor.score(episode).alarm[:within].any() for episode in random)
 
 
-@pytest.fixture(scope="module")
-def shaky_monitor():
+@pytest.fixture(scope="module", params=[0, 2])
+def shaky_monitor(request):
     task, rng = TASKS["Pendulum"], np.random.default_rng(0)
     demos = si.rollout(
         task.make(), lambda obs: (task.expert(obs) + rng.normal(0, 0.3, 1)).clip(-2, 2), 30, seed=0
     )
-    return si.SafetyMonitor(task.make().observation_space, task.make().action_space, seed=0).fit(demos)
+    return si.SafetyMonitor(task.make().observation_space, task.make().action_space, seed=request.param).fit(
+        demos
+    )

@@ -17,8 +17,9 @@ both = pytest.mark.parametrize("discrete", [False, True])
 
 
 @pytest.mark.filterwarnings("ignore::safeimitate.UnfitCloneWarning")
-def test_three_demonstrations_give_a_clone_and_a_monitor_that_works():
-    monitor = si.SafetyMonitor(toy.SEEN, toy.PUSHES, seed=0).fit(toy.episodes(3, 0, steps=60))
+@pytest.mark.parametrize("seed", [0, 7, 14])
+def test_three_demonstrations_give_a_clone_and_a_monitor_that_works(seed):
+    monitor = si.SafetyMonitor(toy.SEEN, toy.PUSHES, seed=seed).fit(toy.episodes(3, seed, steps=60))
     seen = np.concatenate([episode.observations for episode in toy.episodes(10, 5)])
     taken = toy.expert(seen)
     assert np.abs(monitor.policy.predict(seen)[0] - taken).mean() < 0.3 * np.abs(taken).mean()
