@@ -68,6 +68,10 @@ class Actions:
 
     def write_batch(self, actions: Any, rows: np.ndarray, skip: np.ndarray | None = None) -> np.ndarray:
         """`encode` one action per row, but for the mask ``skip``. Returns ``actions`` as an array."""
+        usual = self._float_vector and type(actions) is np.ndarray and actions.dtype.kind == "f"
+        if usual and actions.shape == rows.shape:
+            rows[...] = actions
+            return actions
         batch = numbers(actions, self.shape, "action", batched=True)
         if len(batch) != len(rows):
             raise ValueError(f"Give one action for each of the {len(rows)} environments, got {len(batch)}.")

@@ -101,6 +101,16 @@ def fit_encoders(
     return encoders
 
 
+def _keyed_vectors(space: spaces.Space) -> list[tuple[Any, int, int]]:
+    """Each part's key, first column and end, if the space is a Dict of nothing but vectors."""
+    found, first = [], 0
+    for key, leaf in space.spaces.items() if isinstance(space, spaces.Dict) else ():
+        if not isinstance(leaf, spaces.Box) or len(leaf.shape) != 1:
+            return []
+        found.append((key, first, first := first + leaf.shape[0]))
+    return found
+
+
 class Sensors:
     """The columns of an observation. A discrete sensor takes one column per value, an image one per feature.
 
@@ -134,6 +144,7 @@ class Sensors:
             self.names = [str(name) for name in names]
         self.plain = isinstance(space, spaces.Box) and not self.encoders
         self._vector = space.shape if self.plain and len(space.shape or ()) == 1 else None
+        self._keyed = [] if self.encoders else _keyed_vectors(space)
 
     @staticmethod
     def _limit(columns: int) -> int:
@@ -198,11 +209,25 @@ class Sensors:
             and observation.dtype.kind == "f"
         ):
             row[...] = observation
-        else:
+        elif not self._write_keyed(observation, row):
             row[...] = self.encode(observation, batched=False)[0]
+
+    def _write_keyed(self, observations: Any, rows: np.ndarray) -> bool:
+        """The short way for a dict of float vectors, or of batches of them; whether it applied."""
+        if not self._keyed or not isinstance(observations, dict):
+            return False
+        for key, first, end in self._keyed:
+            values, shape = observations.get(key), (*rows.shape[:-1], end - first)
+            if type(values) is not np.ndarray or values.shape != shape or values.dtype.kind != "f":
+                return False
+        for key, first, end in self._keyed:
+            rows[..., first:end] = observations[key]
+        return True
 
     def write_batch(self, observations: Any, rows: np.ndarray) -> None:
         """`write` one observation per row."""
+        if self._keyed and self._write_keyed(observations, rows):
+            return
         plain = self._vector and type(observations) is np.ndarray and observations.dtype.kind == "f"
         encoded = observations if plain and observations.shape == rows.shape else self.encode(observations)
         if len(encoded) != len(rows):
