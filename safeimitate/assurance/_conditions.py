@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium as gym
 
 from safeimitate.assurance._stacking import Wrap, not_an_environment, stack
-from safeimitate.episodes import Episode, rollout, same_steps
+from safeimitate.episodes import Episode, digest_rollout, rollout, same_steps
 
 NOMINAL, OVERALL = "nominal", "overall"
 
@@ -66,8 +66,7 @@ class Conditions:
                     stacklevel=2,
                 )
         make = functools.partial(stack, self.env, name, self.faults.get(name), guard)
-        recorded = rollout(make, policy, episodes, **options)
-        recorded = recorded if digest is None else list(map(digest, recorded))
+        recorded = digest_rollout(digest, make, policy, episodes, **options)
         if shared and self._checkable and self._probe is not None and not self._repeats(self._probe):
             raise ValueError(
                 f"The fault {name!r} changed the environment for good, which would spoil the other "

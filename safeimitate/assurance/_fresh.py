@@ -26,18 +26,13 @@ def generator(purpose: str, seed: int) -> np.random.Generator:
     return np.random.default_rng([zlib.crc32(purpose.encode()), seed])
 
 
-def learned_from(monitor: SafetyMonitor) -> np.ndarray:
-    """A content hash and the reset seed of each episode that fitted or shaped a calibrated monitor."""
-    return np.concatenate([monitor._fitted.trained, monitor._calibrated.shaped])
-
-
 def fresh_streams(purpose: str, seed: int, counts: Sequence[int], monitors: Iterable[Any]) -> list[int]:
     """A seed for each of several calls of `rollout`, of these sizes, so that no reset seed is used again.
 
     People calibrate with ``seed=1`` and then test with ``seed=1``, so each purpose has its own streams.
     """
     own = [monitor for monitor in monitors if isinstance(monitor, SafetyMonitor)]
-    used = {reset for monitor in own for reset in learned_from(monitor)[:, 1].tolist()}
+    used = {reset for monitor in own for reset in monitor.learned_from[:, 1].tolist()}
     candidates, streams = itertools.count(int(generator(purpose, seed).integers(2**40, 2**62))), []
     for count in counts:
         streams.append(next(stream for stream in candidates if used.isdisjoint(reset_seeds(stream, count))))

@@ -6,7 +6,7 @@ from ._load import check_replaceable, load_episodes
 from ._policy import Policy, as_policy
 from ._record import snapshot
 from ._roles import comparable
-from ._rollout import rollout, same_steps
+from ._rollout import digest_rollout, rollout, same_steps
 from ._seeds import reset_seeds
 from ._tree import leaves, map_leaves
 
@@ -18,6 +18,7 @@ __all__ = [
     "check_finite",
     "check_replaceable",
     "comparable",
+    "digest_rollout",
     "leaves",
     "load_episodes",
     "map_leaves",

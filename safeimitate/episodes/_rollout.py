@@ -1,5 +1,6 @@
 """Rollouts, in one process or spread over joblib's workers."""
 
+import contextlib
 import pickle
 import sys
 import warnings
@@ -11,10 +12,12 @@ import numpy as np
 from ._episode import Episode
 from ._policy import as_policy
 from ._record import Recorder, check_predicate
-from ._seeds import reset_seeds
+from ._seeds import borrowed_generators, reset_seeds
 from ._tree import leaves
 
 _BATCHES_PER_WORKER = 4
+
+Digest = Callable[[Episode], Any]
 
 
 def rollout(
@@ -47,6 +50,27 @@ def rollout(
     >>> [episode.failed for episode in episodes]
     [True, True]
     """
+    options: dict[str, Any] = {"failed": failed, "deterministic": deterministic, "max_steps": max_steps}
+    return digest_rollout(None, env, policy, episodes, seed=seed, n_jobs=n_jobs, progress=progress, **options)
+
+
+def digest_rollout(
+    digest: Digest | None,
+    env: Any,
+    policy: Any,
+    episodes: int,
+    *,
+    seed: int | None = None,
+    failed: Callable[[Episode], Any] | None = None,
+    deterministic: bool | None = None,
+    n_jobs: int | None = None,
+    progress: bool = True,
+    max_steps: int | None = None,
+) -> list[Any]:
+    """What ``digest`` makes of each episode of `rollout`.
+
+    It runs in the workers, which then need not send whole episodes back: that costs as much as scoring them.
+    """
     from tqdm import tqdm
 
     for name, count in (("episodes", episodes), ("max_steps", 1 if max_steps is None else max_steps)):
@@ -57,13 +81,17 @@ def rollout(
     recorder = Recorder(env, as_policy(policy, deterministic=deterministic), failed, max_steps)
     workers = _worker_count(n_jobs) if episodes > 3 else 1
     if workers == 1 and not (progress and sys.stderr is not None and sys.stderr.isatty()):
-        return recorder.run(seeds)
+        return _digested(digest, recorder.run(seeds))
     with tqdm(
         total=episodes, desc="Rollout", unit="episode", leave=False, disable=None if progress else True
     ) as bar:
         if workers == 1:
-            return recorder.run(seeds, bar.update)
-        return _spread(recorder, seeds, workers, bar.update)
+            return _digested(digest, recorder.run(seeds, bar.update))
+        return _spread(recorder, digest, seeds, workers, bar.update)
+
+
+def _digested(digest: Digest | None, episodes: list[Episode]) -> list[Any]:
+    return episodes if digest is None else list(map(digest, episodes))
 
 
 def _worker_count(n_jobs: int | None) -> int:
@@ -74,7 +102,9 @@ def _worker_count(n_jobs: int | None) -> int:
     return joblib.effective_n_jobs(n_jobs)
 
 
-def _spread(recorder: Recorder, seeds: list[int], workers: int, done: Callable[..., Any]) -> list[Episode]:
+def _spread(
+    recorder: Recorder, digest: Digest | None, seeds: list[int], workers: int, done: Callable[..., Any]
+) -> list[Any]:
     import cloudpickle
     import joblib
 
@@ -94,22 +124,35 @@ def _spread(recorder: Recorder, seeds: list[int], workers: int, done: Callable[.
             "Running in one process, because a copy of the environment and policy does not repeat their "
             "episode. To use workers, pass a function that makes the environment, and give a policy that "
             "has its own random generator a seed(int) method.",
-            stacklevel=3,
+            stacklevel=4,
         )
-        return episodes + recorder.run(seeds[1:], done)
-    episodes.append(second)
+        return _digested(digest, episodes + recorder.run(seeds[1:], done))
+    results = _digested(digest, [*episodes, second])
+    sent = None if digest is None else _pack_digest(digest, repeat, results[0])
     done()
     batches = np.array_split(seeds[2:], min(len(seeds) - 2, workers * _BATCHES_PER_WORKER))
     streams = joblib.parallel.get_active_backend()[0].supports_return_generator
     parallel = joblib.Parallel(workers, batch_size=1, return_as="generator" if streams else "list")
-    for batch in parallel(joblib.delayed(_run_packed)(packed, batch.tolist()) for batch in batches):
-        episodes += batch
+    for batch in parallel(joblib.delayed(_run_packed)(packed, batch.tolist(), sent) for batch in batches):
+        results += batch if sent else _digested(digest, batch)
         done(len(batch))
-    return episodes
+    return results
 
 
-def _run_packed(packed: bytes, seeds: list[int]) -> list[Episode]:
-    return pickle.loads(packed).run(seeds)
+def _pack_digest(digest: Digest, episode: Episode, expected: Any) -> bytes | None:
+    """None if it must stay in this process: it cannot be copied, or a copy gives another result."""
+    import cloudpickle
+    import joblib
+
+    with contextlib.suppress(Exception), borrowed_generators():
+        packed = cloudpickle.dumps(digest)
+        if joblib.hash(pickle.loads(packed)(episode)) == joblib.hash(expected):
+            return packed
+    return None
+
+
+def _run_packed(packed: bytes, seeds: list[int], digest: bytes | None = None) -> list[Any]:
+    return _digested(pickle.loads(digest) if digest else None, pickle.loads(packed).run(seeds))
 
 
 def same_steps(first: Episode, second: Episode) -> bool:

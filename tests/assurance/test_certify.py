@@ -7,7 +7,6 @@ import pytest
 
 import safeimitate as si
 from experiments._ledge import Blind, Ledge, walk
-from safeimitate.assurance import _fresh
 from safeimitate.conformal import binomial_upper_bound
 from safeimitate.episodes import reset_seeds
 from safeimitate_envs import SensorBias
@@ -112,7 +111,7 @@ def test_no_episode_is_reused_whichever_seed_is_given(monitor, monkeypatch):
     used = {*reset_seeds(0, 30), *reset_seeds(1, 250)}
     first = seeds(0)
     assert len(first) == 30 and not used & (first | seeds(1)) and seeds(None) != seeds(None)
-    monkeypatch.setattr(_fresh, "learned_from", lambda _: np.array([[0, min(first)]]))
+    monkeypatch.setattr(si.SafetyMonitor, "learned_from", np.array([[0, min(first)]]))
     assert min(first) not in seeds(0)
 
 

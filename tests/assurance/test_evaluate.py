@@ -1,5 +1,7 @@
 import csv
 import json
+import os
+import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -126,6 +128,32 @@ def test_workers_give_the_same_rows(monitor, workers):
     serial = run()
     with workers():
         pd.testing.assert_frame_equal(run(), serial)
+
+
+def test_workers_score_unless_a_copy_of_the_monitor_would_not_do(workers):
+    class Located:
+        def score(self, episode):
+            return SimpleNamespace(alarm=[1, 1], statistic=self.statistic(), sensor=os.getpid())
+
+        def statistic(self):
+            return [0, 0]
+
+    class Random(Located):
+        def __init__(self):
+            self.rng = np.random.default_rng(0)
+
+        def statistic(self):
+            return self.rng.random(2)
+
+    def run(monitor):
+        return si.evaluate(Ledge, walk, {"none": lambda env: env}, monitor, 10, seed=0).rows
+
+    locked, serial = Located(), run(Random())
+    locked.lock = threading.Lock()
+    with workers():
+        assert (run(Located()).sensor != os.getpid()).sum() == 16  # each condition's first two are a check
+        assert (run(locked).sensor == os.getpid()).all()
+        pd.testing.assert_frame_equal(run(Random()), serial)
 
 
 def test_a_fault_that_changes_the_environment_needs_a_factory():
