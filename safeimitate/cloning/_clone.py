@@ -10,7 +10,7 @@ from safeimitate._compile import inlined
 from safeimitate.cloning._losses import ChoiceLoss, ControlLoss
 from safeimitate.cloning._networks import LOG_SPREAD, Activations, Networks, activations, forward
 from safeimitate.cloning._training import Problem, Stage, train
-from safeimitate.cloning._units import Steps, Units, read_state, show_state
+from safeimitate.cloning._units import Steps, Units, read_state, show_state, tame
 
 MEMBERS = 2  # per ensemble; the first ensemble's come first
 BLOCK = 16  # rows that pass through the networks together
@@ -93,9 +93,7 @@ def consult(units: Units, networks: Networks, observations: np.ndarray, first: i
     rows = min(BLOCK, len(observations) - first)
     for row in range(rows):
         if read_state(units, observations, first + row, out.state) >= 0:
-            # The action must stay valid, so that the loop reaches the monitor and its alarm.
-            for j in range(len(out.state)):
-                out.state[j] = 0.0 if np.isnan(out.state[j]) else min(max(out.state[j], -1e6), 1e6)
+            tame(out.state)  # the action must stay valid, so that the loop reaches the monitor and its alarm
         show_state(units, out.state, out.work.inputs, row)
     forward(networks, out.work, rows)
 

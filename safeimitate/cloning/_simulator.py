@@ -6,7 +6,7 @@ from safeimitate._compile import kernel
 from safeimitate.cloning._clone import Beliefs, act, beliefs
 from safeimitate.cloning._dynamics import Dynamics, Forecast, forecast, forecast_space
 from safeimitate.cloning._networks import Networks
-from safeimitate.cloning._units import Units
+from safeimitate.cloning._units import Units, tame
 
 
 @kernel
@@ -15,6 +15,7 @@ def _forecasts(
 ) -> np.ndarray:
     out = np.empty((3, len(states), states.shape[1]))
     for row in range(len(states)):
+        tame(states[row])
         forecast(units, dynamics, states, controls, row, row, work)
         for j in range(states.shape[1]):
             out[0, row, j], out[1, row, j], out[2, row, j] = work.change[j], work.spread[j], work.repeat[j]
@@ -39,7 +40,7 @@ class Simulator:
         self.forecast(state, units.controls(self.act(state)))  # compile now, not at the first alarm
 
     def _states(self, states: np.ndarray) -> np.ndarray:
-        return np.nan_to_num(states).reshape(-1, len(self.pace)).clip(-1e6, 1e6, order="C")
+        return np.array(states, float, order="C").reshape(-1, len(self.pace))
 
     def act(self, states: np.ndarray) -> np.ndarray:
         """The clone's actions, (n, dimensions) in raw units."""
@@ -48,5 +49,6 @@ class Simulator:
     def forecast(self, states: np.ndarray, controls: np.ndarray) -> np.ndarray:
         """The change, its spread and the log-odds of a repeat, (3, n, columns), from no history."""
         states = self._states(states)
-        controls = np.array(np.broadcast_to(controls, (len(states), len(self.units.classes))), order="C")
-        return _forecasts(self.units, self._dynamics, states, controls, self._forecast)
+        each = np.empty((len(states), len(self.units.classes)))
+        each[...] = controls
+        return _forecasts(self.units, self._dynamics, states, each, self._forecast)

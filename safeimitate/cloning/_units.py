@@ -117,6 +117,13 @@ def read_control(units: Units, actions: np.ndarray, row: int, control: np.ndarra
 
 
 @inlined
+def tame(state: np.ndarray) -> None:
+    """Replace what is not finite, or is huge, so that the networks' outputs stay finite."""
+    for j in range(len(state)):
+        state[j] = 0.0 if np.isnan(state[j]) else min(max(state[j], -1e6), 1e6)
+
+
+@inlined
 def show_state(units: Units, state: np.ndarray, inputs: np.ndarray, row: int) -> None:
     """Write ``state`` as a network sees it to the start of ``inputs[row]``."""
     for j in range(len(state)):

@@ -30,7 +30,9 @@ class Recover:
         model = judge.model
         self._simulator = Simulator(model.units, model.clone, model.dynamics)
         # Compile now, not at the first alarm.
-        model.novelty.distances(np.zeros((1, len(model.units.columns))))
+        states = np.zeros((2, len(model.units.columns)))
+        model.novelty.distances(states)
+        Diagnosis(self._simulator, states, np.zeros((1, judge.actions.size)))
         self._novelty, self._actions, self._threshold = model.novelty, judge.actions, judge.threshold
 
     def reset(self) -> None:

@@ -4,7 +4,8 @@ import pytest
 
 import safeimitate as si
 from safeimitate.cloning import Simulator
-from safeimitate.safety._diagnosis import DRIFT, GAIN, MISSING, OFFSET, Diagnosis
+from safeimitate.safety._diagnosis import Diagnosis
+from safeimitate.safety._explanations import DRIFT, GAIN, MISSING, OFFSET
 from safeimitate.safety._steering import steer
 from safeimitate_envs import failed
 
@@ -64,8 +65,8 @@ def test_the_diagnosis_finds_sensor_shape_and_true_value(pendulum, shape, corrup
         diagnosis = Diagnosis(model, states[:11], controls[:10])
         for t in range(11, 40):
             diagnosis.update(states[t], controls[t - 1])
-    best = diagnosis.cost.argmin()
-    assert (diagnosis.sensor[best], diagnosis.shape[best]) == (2, shape)
+    best = diagnosis._found.cost.argmin()
+    assert (diagnosis._found.sensor[best], diagnosis._found.shape[best]) == (2, shape)
     assert diagnosis.repaired() == pytest.approx(model.units.states(episode.observations)[39], abs=0.05)
 
 
