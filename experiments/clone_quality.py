@@ -132,7 +132,7 @@ def _line(row: pd.Series) -> dict[str, str]:
         "Task": row["task"] + " †" * TASKS[row["task"]].held_out,
         "Return": f"{row['return']:.2f}",
         "Fails": f"{row['fails']:.0%}",
-        "Cloning": f"{row['seconds']:.1f} s",
+        "Cloning": f"{row['seconds']:.2f} s",
     }
     if "bc_return" not in row:
         return line
@@ -144,7 +144,7 @@ def _line(row: pd.Series) -> dict[str, str]:
         "BC's epochs": f"{row['bc_epochs']:.0f}",
         "BC to the same return": f"not in {row['bc_budget']:.0f} s"
         if never
-        else f"{row['bc_seconds']:.1f} s",
+        else f"{row['bc_seconds']:.2f} s",
         "Time over BC's": "under " * int(never) + f"{ratio:.2f}",
     }
 

@@ -14,13 +14,14 @@ from safeimitate.cloning._units import Steps, Units, read_state, show_state, tam
 
 MEMBERS = 2  # per ensemble; the first ensemble's come first
 BLOCK = 16  # rows that pass through the networks together
+# At a held-out loss of -5.5, about 1 choice in 200 is wrong, or actions are off by 3 % of their spread. At
+# -4 it is 1 in 40, or 6 %. The last stage costs twice as much as all before, so it is the hardest to earn.
 _STAGES = (
     Stage(32, 250, 0.08),
-    Stage(48, 400, 0.05),
-    Stage(64, 1000, 0.02),
-    Stage(96, 1600, 0.01, price=0.15),
+    Stage(48, 400, 0.05, enough=-5.5),
+    Stage(64, 1000, 0.02, enough=-5.5),
+    Stage(96, 1600, 0.01, price=0.15, enough=-4.0),
 )
-_ENOUGH = -5.5  # a held-out loss: about 1 choice in 200 is wrong, or actions are off by 3 % of their spread
 _PACES, _MOST_BLUR = 6, 0.4  # an echo's noise: in steps' worth of change, and at most, in standard units
 
 
@@ -162,7 +163,7 @@ def train_clone(units: Units, halves: Sequence[Sequence[Steps]], rng: np.random.
     first, second = np.split(np.arange(len(inputs)), [sum(lengths[: len(halves[0])])])
     loss = ChoiceLoss(units.classes.tolist()) if units.classes[0] else ControlLoss(low, high)
     own, other = [first] * MEMBERS + [second] * MEMBERS, [second] * MEMBERS + [first] * MEMBERS
-    problem = Problem(inputs, targets.astype(np.float32), units.policy_outputs, own, other, loss, _ENOUGH)
+    problem = Problem(inputs, targets.astype(np.float32), units.policy_outputs, own, other, loss)
     if (blur := _blur(inputs, targets, lengths)).any():
         # Denied the echo, a clone leans on whichever sensors tell its episodes apart, so try a sparse one.
         problem = dataclasses.replace(problem, blur=blur, penalties=(0.0, 0.003))

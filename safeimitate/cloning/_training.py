@@ -21,12 +21,13 @@ _thread_pools = functools.cache(ThreadpoolController)
 
 
 class Stage(NamedTuple):
-    """``price`` is the least gain in held-out loss with which the stage before earns this one."""
+    """It runs if the held-out loss fell by over ``price`` in the stage before, and is over ``enough``."""
 
     width: int
     steps: int
     rate: float
     price: float = _WORTHWHILE
+    enough: float = -np.inf
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,6 @@ class Problem:
     train: Sequence[np.ndarray]
     check: Sequence[np.ndarray]
     loss: Loss
-    enough: float = -np.inf  # a held-out loss that ends training
     blur: np.ndarray | None = None  # the spread of the noise added to each input in training
     penalties: Sequence[float] = (0.0,)  # weights of `_sprawl`; the first stage tries each
 
@@ -121,7 +121,7 @@ def train(
         best, least = start, np.inf if start is None else held_out(start)
         gain, penalties = np.inf, problem.penalties
         for stage in stages:
-            if least < problem.enough or not gain > stage.price:
+            if least < stage.enough or not gain > stage.price:
                 break
             trials = []
             for penalty in penalties:

@@ -49,7 +49,7 @@ def test_networks_grow_only_while_held_out_loss_falls(case, width):
 
 
 def test_a_stage_is_skipped_when_the_loss_is_low_enough_or_falls_too_slowly():
-    assert trained(dataclasses.replace(SMOOTH, enough=1.0), SHORT, LONG).width == 8
+    assert trained(SMOOTH, SHORT, LONG._replace(enough=1.0)).width == 8
     assert trained(SMOOTH, SHORT, SHORT, LONG._replace(price=10.0)).width == 8
     assert trained(SMOOTH, SHORT, SHORT, LONG).width == 32
 
