@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-_BUFFER = 2**16  # bytes
+_BUFFER = 2**20  # bytes
 
 
 def writable(path: str | os.PathLike[str]) -> Path:

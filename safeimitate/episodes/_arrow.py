@@ -8,6 +8,8 @@ import numpy as np
 from .._archive import check_size, first_bytes
 from ._log import TextError
 
+_ROWS_AT_ONCE = 2**14
+
 
 class ArrowLog:
     """A `Log` in an Arrow table."""
@@ -48,10 +50,11 @@ class ParquetLog(ArrowLog):
         size = sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
         check_size(max(size, 8 * metadata.num_rows * metadata.num_columns), "The declared data")
         self._rows = metadata.num_rows
-        self.table = self._read([name for name in self.names if name not in self._others])
+        plain = [name for name in self.names if name not in self._others]
+        self.table = self._file.read(plain, use_threads=False).flatten()
 
     def column(self, name: str) -> Any:
-        column = (self._read([name]) if name in self._others else self.table)[name]
+        column = self._read(name) if name in self._others else self.table[name]
         if len(column) != self._rows:
             raise ValueError(f"It is damaged: {name!r} has lost rows. Restore it from a copy.")
         return column
@@ -63,8 +66,15 @@ class ParquetLog(ArrowLog):
             to_numpy(pa.nulls(0, self._others[name]), name)
         return super().numbers(name)
 
-    def _read(self, names: list[str]) -> Any:
-        return self._file.read(names, use_threads=False).flatten()
+    def _read(self, name: str) -> Any:
+        import pyarrow as pa
+
+        # Read at once, a column of lists passes through buffers several times its size.
+        batches = self._file.iter_batches(_ROWS_AT_ONCE, columns=[name], use_threads=False)
+        parts = [
+            chunk for batch in batches for chunk in pa.Table.from_batches([batch]).flatten()[name].chunks
+        ]
+        return pa.chunked_array(parts, None if parts else self._others[name])
 
 
 def open_arrow(path: Path) -> Any:

@@ -208,3 +208,22 @@ def test_arrays_can_be_changed_in_place(tmp_path, method):
     getattr(pd.DataFrame({"episode": [0], "obs_0": 1, "action": 2, "reward": 3.0}), method)(tmp_path / "log")
     (episode,) = load_episodes(tmp_path / "log")
     assert all(array.flags.writeable for array in (episode.observations, episode.actions, episode.rewards))
+
+
+def test_long_and_empty_parquet_logs_with_nested_columns(tmp_path):
+    rows = np.arange(40_000)
+    frame = pd.DataFrame(
+        {
+            "episode": pd.Categorical(np.where(rows < 30_000, "b", "a")),
+            "obs": [{"arm": [row, 0.5], "grip": 1.0} for row in rows.tolist()],
+            "action": 0,
+        }
+    )
+    table = pa.Table.from_pandas(frame)
+    pq.write_table(table, tmp_path / "log", row_group_size=25_000)
+    first, second = load_episodes(tmp_path / "log", observation_columns="obs.*")
+    assert np.array_equal(first.observations[:, 0], rows[:30_000])
+    assert second.observations[-1].tolist() == [39_999, 0.5, 1]
+    pq.write_table(table[:0], tmp_path / "log")
+    with pytest.raises(ValueError, match="no rows"):
+        load_episodes(tmp_path / "log", observation_columns="obs.*")
