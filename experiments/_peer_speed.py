@@ -19,7 +19,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 
 import safeimitate as si
 from experiments._cells import prepare
-from experiments.detector_speed import race
+from experiments._timing import race
 
 
 def others(folder: Path, quick: bool, budget: float) -> pd.DataFrame:

@@ -11,7 +11,7 @@ from stable_baselines3 import PPO
 import safeimitate as si
 from experiments._cells import calibrated
 from experiments._plant import LENGTH, Tape, VecTape, VectorTape, record
-from experiments.detector_speed import race
+from experiments._timing import race
 from safeimitate.sb3 import VecSafetyWrapper
 
 

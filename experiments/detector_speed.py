@@ -4,8 +4,7 @@ PyOD's fit always scores the training rows too, so ours is timed both without an
 single Gaussian by default, so it is timed against EGMM both as it is and cut down to one Gaussian.
 """
 
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -18,25 +17,10 @@ from safeimitate.detectors import DETECTORS, EGMM
 
 from ._common import parser
 from ._pyod import COUNTERPARTS
+from ._timing import race
 
 SHAPES = [(2_000, 4), (2_000, 17), (2_000, 376), (50_000, 4)]
 FITS_IN_LINEAR_TIME = ["IsolationForest", "LODA", "KNN", "LOF"]  # PyOD's others take minutes on 50,000 rows
-
-
-def _seconds(call: Callable[[], Any], repeats: int) -> float:
-    start = time.process_time()
-    for _ in range(repeats):
-        call()
-    return (time.process_time() - start) / repeats
-
-
-def race(calls: Sequence[Callable[[], Any]], budget: float) -> np.ndarray:
-    """Median microseconds per call, in alternating rounds so that the machine's load falls on both."""
-    first = [max(_seconds(call, 1), 1e-7) for call in calls]
-    if sum(first) > 20 * budget:
-        return 1e6 * np.array(first)
-    repeats = [int(budget / seconds) + 1 for seconds in first]
-    return 1e6 * np.median([list(map(_seconds, calls, repeats)) for _ in range(7)], axis=0)
 
 
 def _compare(

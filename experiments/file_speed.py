@@ -25,7 +25,7 @@ from experiments._common import parser
 from experiments._formats import FIELDS, FORMATS, Triples
 from experiments._markdown import publish
 from experiments._plant import record, spaces
-from experiments.detector_speed import race
+from experiments._timing import race
 
 
 class Shape(NamedTuple):

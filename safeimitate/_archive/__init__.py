@@ -1,9 +1,9 @@
 """Files: safe writing, careful reading, and the container of saved episodes and monitors."""
 
 from safeimitate._archive._container import HEADER, read_archive, saved_kind, write_archive
+from safeimitate._archive._npy import read_arrays
 from safeimitate._archive._reading import ZIP, InputError, check_size, first_bytes, is_pickle, reading
 from safeimitate._archive._writing import atomic_write, writable
-from safeimitate._archive._zip import read_arrays
 
 __all__ = [
     "HEADER",

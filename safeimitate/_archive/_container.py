@@ -14,9 +14,9 @@ from typing import IO, Any
 
 import numpy as np
 
+from safeimitate._archive._npy import BLOCK, read_arrays, write_array
 from safeimitate._archive._reading import ZIP, check_size, first_bytes, is_pickle, reading
 from safeimitate._archive._writing import atomic_write
-from safeimitate._archive._zip import BLOCK, npy_pieces, read_arrays, zip_pieces
 
 HEADER = "header.json"
 
@@ -34,17 +34,17 @@ def write_archive(
     arrays: Mapping[str, np.ndarray],
 ) -> None:
     """Atomically write a JSON-like ``header`` and numeric or text ``arrays`` to exactly ``path``."""
-    members = {f"{name}.npy": npy_pieces(name, np.asarray(array)) for name, array in arrays.items()}
     contents = {"kind": kind, "version": version, "arrays": list(arrays), "header": header}
     text = json.dumps(contents, default=_plain).encode()
     check_size(len(text), "The header", _MAX_HEADER_BYTES)
-    pieces, size = zip_pieces({HEADER: [text], **members}, _CHECKSUM_BYTES)
-    check_size(size + _CHECKSUM_BYTES, "The file")
-    crc = 0
-    for piece in pieces:
-        crc = zlib.crc32(piece, crc)
     with atomic_write(path) as file:
-        file.writelines([*pieces, b"%08x" % crc])
+        with zipfile.ZipFile(file, "w") as archive:
+            archive.comment = bytes(_CHECKSUM_BYTES)
+            archive.writestr(zipfile.ZipInfo(HEADER), text)
+            for name, array in arrays.items():
+                write_array(archive, name, np.asarray(array))
+        check_size(file.seek(0, os.SEEK_END), "The file")
+        file.write(_checksum(file))
 
 
 def read_archive(
@@ -64,7 +64,7 @@ def read_archive(
             contents = _contents(archive, kind, version)
             if _checksum(file) != file.read():
                 raise ValueError("It is damaged: its checksum is wrong. Restore it from a copy.")
-            return contents["header"], read_arrays(archive, contents["arrays"], verified=True)
+            return contents["header"], read_arrays(archive, contents["arrays"])
 
 
 def saved_kind(path: str | os.PathLike[str]) -> str | None:

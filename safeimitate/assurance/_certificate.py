@@ -9,6 +9,7 @@ from typing import Self
 
 from safeimitate._archive import atomic_write, check_size, reading
 from safeimitate.conformal import binomial_upper_bound
+from safeimitate.episodes import check_replaceable
 
 _KIND, _VERSION = "safeimitate certificate", 1
 _MAX_BYTES = 16 * 2**20
@@ -164,8 +165,9 @@ class Certificate:
             )
         return "\n".join(lines)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write JSON at exactly ``path``, atomically."""
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Write JSON at exactly ``path``, atomically; over a monitor or episodes only with ``force``."""
+        check_replaceable(path, force=force)
         chosen = None if self.chosen is None else self.candidates.index(self.chosen)
         summary = {"text": str(self).splitlines(), "bound": self.bound, "chosen": chosen}
         contents = {"kind": _KIND, "version": _VERSION, **summary, **dataclasses.asdict(self)}

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from safeimitate._archive import atomic_write
 from safeimitate.assurance._conditions import OVERALL
 from safeimitate.assurance._summary import MEASURES, summarise
+from safeimitate.episodes import check_replaceable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,11 +56,12 @@ class Evaluation:
             "steps before a failure; 95% intervals."
         )
 
-    def save(self, path: str | os.PathLike[str], *, rows: bool = False) -> None:
-        """Write the table as ``.csv`` or ``.json``, atomically.
+    def save(self, path: str | os.PathLike[str], *, rows: bool = False, force: bool = False) -> None:
+        """Write the table as ``.csv`` or ``.json``, atomically; over a log only with ``force``.
 
         With ``rows``, a CSV file holds the per-episode rows instead, and a JSON file holds both.
         """
+        check_replaceable(path, force=force)
         suffix = Path(path).suffix.lower()
         if suffix == ".csv":
             frame = (self.rows if rows else self.table).astype(object).map(_as_text)

@@ -10,7 +10,7 @@ import click
 import safeimitate as si
 from safeimitate.cli import _options as options
 from safeimitate.cli._command import CHECK_FAILED, Answer, command
-from safeimitate.cli._outputs import check_output
+from safeimitate.cli._outputs import check_output, forced
 
 
 def _trial(
@@ -61,7 +61,7 @@ def evaluate(monitor_path: Path, count: int, within: int, output: Path | None, *
     monitor, shared = _trial(monitor_path, output, **trial)
     result = si.evaluate(monitors={monitor_path.name: monitor}, episodes=count, within=within, **shared)
     if output is not None:
-        result.save(output)
+        result.save(output, force=forced())
     table = json.loads(result.table.to_json(orient="records", double_precision=15))
     return Answer(
         repr(result), {"within": result.within, "lead": result.lead, "seed": result.seed, "table": table}
@@ -135,7 +135,7 @@ def certify(
         **shared,
     )
     if output is not None:
-        result.save(output)
+        result.save(output, force=forced())
     chosen = result.chosen and dataclasses.asdict(result.chosen)
     data = {"bound": result.bound, "chosen": chosen, "text": repr(result), **dataclasses.asdict(result)}
     return Answer(repr(result), data, 0 if result else CHECK_FAILED)

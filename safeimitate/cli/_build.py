@@ -9,7 +9,7 @@ import safeimitate as si
 from safeimitate.cli import _options as options
 from safeimitate.cli._command import Answer, command, working
 from safeimitate.cli._describe import findings_data, monitor_data
-from safeimitate.cli._outputs import check_output, forced, save_monitor
+from safeimitate.cli._outputs import check_output, forced
 
 _FOR_ROLLOUTS = ("count", "policy", "deterministic", "max_steps", "seed", "jobs")
 
@@ -46,7 +46,7 @@ def fit(
         *spaces, seed=seed, signals=signals or si.SIGNALS, ignore=inputs.sensors(ignore, episodes)
     )
     with working("Fitting"):
-        save_monitor(monitor.fit(episodes), output)
+        monitor.fit(episodes).save(output, force=forced())
     text = f"{monitor.fit_report}\nWrote {output}. It raises no alarm until you run safeimitate calibrate."
     return Answer(text, {"output": str(output), **monitor_data(monitor)})
 
@@ -105,7 +105,8 @@ def calibrate(
         )
     output = output or monitor_path
     with working("Calibrating"):
-        save_monitor(monitor.calibrate(episodes, alpha, confidence=confidence, stretch=stretch), output)
+        monitor.calibrate(episodes, alpha, confidence=confidence, stretch=stretch)
+    monitor.save(output, force=forced())
     return Answer(f"{monitor.guarantee}\nWrote {output}.", {"output": str(output), **monitor_data(monitor)})
 
 
@@ -166,7 +167,7 @@ def from_logs(
             ignore=inputs.sensors(ignore, episodes),
             signals=signals or si.SIGNALS,
         )
-    save_monitor(result.monitor, output)
+    result.monitor.save(output, force=forced())
     if page is not None:
         result.write(page, force=forced())
     data = {

@@ -45,7 +45,7 @@ def as_episodes(data: Any) -> list[Episode]:
     return episodes
 
 
-def save_episodes(episodes: Any, path: str | os.PathLike[str]) -> None:
+def save_episodes(episodes: Any, path: str | os.PathLike[str], *, force: bool = False) -> None:
     """Write episodes to one file at exactly ``path``, atomically and without pickle.
 
     ``episodes`` is anything that :func:`as_episodes` takes. :func:`load_episodes` gives back every field,
@@ -55,5 +55,5 @@ def save_episodes(episodes: Any, path: str | os.PathLike[str]) -> None:
     if not episodes:
         raise ValueError("There are no episodes to save.")
     check_alike(episodes)
-    check_replaceable(path, "episodes")
+    check_replaceable(path, "episodes", force)
     write_saved(episodes, path)

@@ -138,14 +138,12 @@ def _read_folder(folder: Path, options: Options) -> list[Episode]:
     return aligned([e for path in logs for e in _read(path, options, path.relative_to(folder).as_posix())])
 
 
-def check_replaceable(
-    path: str | os.PathLike[str], kind: str | None = None, remedy: str = "delete that file first"
-) -> None:
+def check_replaceable(path: str | os.PathLike[str], kind: str | None = None, force: bool = False) -> None:
     """Refuse to write over a monitor or a recording, unless with another of that ``kind``."""
     found = saved_kind(path) or ("episodes" if _looks_like_episodes(Path(path)) else None)
-    if found not in (None, kind):
+    if found not in (None, kind) and not force:
         held = "a monitor" if found == "monitor" else "episodes or other data"
-        raise ValueError(f"{path} holds {held}. Choose another name, or {remedy}.")
+        raise ValueError(f"{path} holds {held}. Choose another name, or pass force=True to replace it.")
 
 
 def _looks_like_episodes(path: Path) -> bool:

@@ -26,7 +26,11 @@ class Policy:
 
     def __call__(self, observation: Any) -> Any:
         """The action for one observation."""
-        return self.wrapped(observation if self._normalize is None else self._normalize(observation))
+        return self.wrapped(self.shown(observation))
+
+    def shown(self, observation: Any) -> Any:
+        """The observation as ``wrapped`` takes it."""
+        return observation if self._normalize is None else self._normalize(observation)
 
     def __str__(self) -> str:
         name = getattr(self.wrapped, "__name__", type(self.wrapped).__name__)
@@ -80,8 +84,7 @@ class _Predictor(Policy):
         self._start = True
 
     def __call__(self, observation: Any) -> Any:
-        if self._normalize is not None:
-            observation = self._normalize(observation)
+        observation = self.shown(observation)
         memory = {"state": self._state, "episode_start": np.array([self._start])} if self._recurrent else {}
         result = self.wrapped.predict(observation, **memory, **self._options)
         if not isinstance(result, tuple) or len(result) != 2:

@@ -16,7 +16,7 @@ Bundle = TypeVar("Bundle")
 
 def flatten(bundle: Any, prefix: str) -> dict[str, np.ndarray]:
     """The arrays of a named tuple, possibly nested, under names such as ``prefix.units.scale``."""
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for name, part in zip(bundle._fields, bundle, strict=True):
         if isinstance(part, tuple):
             arrays |= flatten(part, f"{prefix}.{name}")

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from safeimitate.cloning import ClonedPolicy
-from safeimitate.episodes import Episode, as_episodes
+from safeimitate.episodes import Episode, as_episodes, check_replaceable
 from safeimitate.monitor import _storage
 from safeimitate.monitor._action_set import ActionSet
 from safeimitate.monitor._calibration import Calibrated, calibrate, peaks_of
@@ -284,8 +284,12 @@ class SafetyMonitor:
         names = [judge.sensor_name(column) for column in range(len(units.columns))]
         return nearest(self._fitted.examples, units, judge.sensors.encode(obs, batched=False), names)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file at exactly ``path``, atomically and with no pickle."""
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Write one file at exactly ``path``, atomically and with no pickle.
+
+        It replaces a monitor, but episodes or other data only with ``force``.
+        """
+        check_replaceable(path, _storage.KIND, force)
         _storage.save(path, self._settings, self._fitted, self._state[1])
 
     @classmethod

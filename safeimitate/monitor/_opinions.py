@@ -39,14 +39,10 @@ class Member:
         )
         return np.where(np.isfinite(row).all(), votes, np.nan)
 
-    def _seen(self, observation: Any) -> Any:
-        normalize = self.policy._normalize
-        return observation if normalize is None else normalize(observation)
-
 
 class _Clone(Member):
     def __call__(self, observation: Any) -> np.ndarray:
-        halves = self.policy.wrapped.distributions(self._seen(observation))
+        halves = self.policy.wrapped.distributions(self.policy.shown(observation))
         if self.actions.categorical:
             return np.concatenate(halves, axis=1).mean(axis=0)
         means, spreads = np.transpose(halves)
@@ -69,7 +65,7 @@ class _Stochastic(Member):
     def _distribution(self, network: Any, observation: Any) -> Any:
         import torch
 
-        inputs, _ = network.obs_to_tensor(self._seen(observation))
+        inputs, _ = network.obs_to_tensor(self.policy.shown(observation))
         if hasattr(network, "lstm_actor"):
             memory = (
                 self._memory or (torch.zeros(network.lstm_hidden_state_shape, device=network.device),) * 2

@@ -11,7 +11,7 @@ import numpy as np
 from safeimitate._archive import read_archive, reading, write_archive
 from safeimitate.cloning import ClonedPolicy
 from safeimitate.detectors import DETECTORS, as_detector
-from safeimitate.episodes import Episode, check_replaceable
+from safeimitate.episodes import Episode
 from safeimitate.monitor._action_set import Reference
 from safeimitate.monitor._arrays import check_model, check_parts, flatten, rebuild, require, shaped
 from safeimitate.monitor._calibration import Calibrated, peaks_of
@@ -68,7 +68,6 @@ def _judge_arrays(judge: Judge, probe: Episode) -> dict[str, np.ndarray]:
 def save(
     path: str | os.PathLike[str], settings: Settings, fitted: Fitted, calibrated: Calibrated | None
 ) -> None:
-    check_replaceable(path, KIND)
     sensors, actions, probe = fitted.judge.sensors, fitted.judge.actions, fitted.probe
     judges = [fitted.judge]
     arrays = flatten(fitted.reference, "reference") | flatten(fitted.examples, "examples")

@@ -27,5 +27,4 @@ def check_output(
         within = source in target.parents or source in Path(os.path.abspath(path)).parents
         if within and target.suffix != ".html":
             raise ValueError(f"{path} lies among the episodes in {given}. Write it outside that folder.")
-    if not force:
-        check_replaceable(path, kind, "pass force=True to replace it")
+    check_replaceable(path, kind, force)
