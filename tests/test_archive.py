@@ -175,3 +175,11 @@ def test_what_numpy_writes_is_read_and_checked(tmp_path, compression, version):
         archive.getinfo("a.npy").CRC ^= 1
         with pytest.raises(zipfile.BadZipFile):
             read_arrays(archive, ["a"])
+
+
+def test_a_read_only_file_is_kept(tmp_path):
+    (tmp_path / "x").write_bytes(b"old")
+    (tmp_path / "x").chmod(0o444)
+    with pytest.raises(ValueError, match="read-only"):
+        write_archive(tmp_path / "x", "monitor", 1, {}, {})
+    assert (tmp_path / "x").read_bytes() == b"old"

@@ -82,7 +82,8 @@ def _contents(archive: zipfile.ZipFile, kind: str, version: int) -> dict[str, An
     check_size(archive.getinfo(HEADER).file_size, "The header", _MAX_HEADER_BYTES)
     contents = json.loads(archive.read(HEADER))
     if contents["kind"] != kind:
-        raise ValueError(f"It is a safeimitate {contents['kind']} file, but a {kind} file is needed here.")
+        wanted = "an episodes" if kind == "episodes" else f"a {kind}"
+        raise ValueError(f"It is a safeimitate {contents['kind']} file, but {wanted} file is needed here.")
     if contents["version"] > version:
         raise ValueError(
             f"It has the newer format version {contents['version']}, and this safeimitate reads up to "

@@ -14,6 +14,8 @@ def writable(path: str | os.PathLike[str]) -> Path:
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise ValueError(f"Cannot write {path}: it is a folder or a device. Give the name of a file.")
+    if target.exists() and not target.stat().st_mode & 0o222:  # replacing a file asks only its folder
+        raise ValueError(f"Cannot write {path}: it is read-only. Choose another name, or allow writing.")
     if not target.parent.is_dir():
         raise ValueError(f"Cannot write {path}: there is no folder {target.parent}. Create it first.")
     return target

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
 from .._archive import ZIP, first_bytes, is_pickle, reading, saved_kind
 from ._arrays import from_arrays
 from ._arrow import ArrowLog, ParquetLog, open_arrow
@@ -139,16 +141,21 @@ def _read_folder(folder: Path, options: Options) -> list[Episode]:
 
 
 def check_replaceable(path: str | os.PathLike[str], kind: str | None = None, force: bool = False) -> None:
-    """Refuse to write over a monitor or a recording, unless with another of that ``kind``."""
-    found = saved_kind(path) or ("episodes" if _looks_like_episodes(Path(path)) else None)
+    """Refuse to write over a monitor or data, unless it is a saved file of that ``kind``."""
+    found = saved_kind(path) or ("other" if _holds_data(Path(path)) else None)
     if found not in (None, kind) and not force:
         held = "a monitor" if found == "monitor" else "episodes or other data"
         raise ValueError(f"{path} holds {held}. Choose another name, or pass force=True to replace it.")
 
 
-def _looks_like_episodes(path: Path) -> bool:
-    named_as_text = path.suffix.lower() in (".csv", ".tsv", ".txt")
-    return path.is_file() and (_is_binary_log(path) or (named_as_text and has_header(path, Options())))
+def _holds_data(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with open(path, "rb") as file:
+        start = file.read(8)
+    if is_pickle(start) or start.startswith(np.lib.format.MAGIC_PREFIX) or _is_binary_log(path):
+        return True
+    return path.suffix.lower() in (".csv", ".tsv", ".txt") and has_header(path, Options())
 
 
 def _is_binary_log(path: Path) -> bool:

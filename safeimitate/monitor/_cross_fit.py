@@ -107,6 +107,10 @@ class _PanelDesk(Desk):
         for desk in self.desks:
             desk.reset(slots)
 
+    def repeat(self) -> None:
+        for desk in self.desks:
+            desk.repeat()
+
     def release(self, slot: int) -> None:
         self.latched[:, slot] = -1
         for desk in self.desks:

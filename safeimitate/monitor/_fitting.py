@@ -22,6 +22,7 @@ from safeimitate.monitor._columns import Columns, align_all, first_columns, name
 from safeimitate.monitor._encoded import encode_all
 from safeimitate.monitor._examples import Examples, keep_examples
 from safeimitate.monitor._fit_report import FitReport, clone_errors
+from safeimitate.monitor._glitches import mended
 from safeimitate.monitor._judge import Judge
 from safeimitate.monitor._model import NO_ALARM, Model
 from safeimitate.monitor._novelty import fit_novelty
@@ -42,6 +43,8 @@ from safeimitate.spaces import (
 _FEWEST = 3
 _FEWEST_TO_SPARE = 10  # with fewer demonstrations, the clone needs them all
 _MOST_MEASURED = 100  # episodes; more would add time and no accuracy
+_MENDED = "They are brief, so they were taken for glitches and bridged from their neighbours."
+_KEPT = "They last, so they were taken as real. If they are not, repair them: they can ruin the clone."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +60,7 @@ class Fitted:
     seed: int
     report: FitReport
     columns: Columns  # the names by which later episodes' columns are put in order
+    repairs: str = ""  # a warning on the demonstrations; not saved
 
 
 def _held_out_count(n: int) -> int:
@@ -118,6 +122,8 @@ class _Fit:
         self.columns = np.flatnonzero(~ignored)
         for index in usable:
             self._check_finite(index)
+        self.trained = np.array([fingerprint(self.encoded[index]) for index in usable])
+        self.repairs = self._mend(usable)
         self.units = fit_units(self.numbers(np.sort(self.cloned)), self.columns, self.actions)
         for index in self.held_out:
             if not self.encoded[index].is_sound(self.units):
@@ -144,6 +150,25 @@ class _Fit:
             f"In episode {index}, an observation or action lies outside its space or beyond 1e150. "
             "Repair that episode or leave it out."
         )
+
+    def _mend(self, usable: list[int]) -> str:
+        """Take the wild readings out of the demonstrations, and say where they were."""
+        episodes, glitches = mended([self.encoded[index] for index in usable], self.actions)
+        for index, episode in zip(usable, episodes, strict=True):
+            self.encoded[index] = episode
+        sentences = []
+        for field, column, first, step, value, count, repaired in glitches:
+            if field == "observations" and column not in self.columns:
+                continue
+            name = (
+                f"action {column}" if field == "actions" else self.sensors.names[self.sensors.owners[column]]
+            )
+            sentences.append(
+                f"In episode {usable[first]} at step {step}, {name} is {value:g}, far outside its usual "
+                f"range; {count} of the demonstrations hold such readings. "
+                + (_MENDED if repaired else _KEPT)
+            )
+        return " ".join(sentences[:3])
 
     def _watching_states(self, judge: Judge, indices: Any) -> Judge:
         """``judge`` with its state signal fitted on these episodes."""
@@ -227,11 +252,12 @@ class _Fit:
             policy,
             self._reference(judge),
             keep_examples(used, self.numbers(used), units),
-            np.array([fingerprint(self.encoded[index]) for index in used]),
+            self.trained,
             copy.deepcopy(first.excerpt(0, 8)),
             self.seed,
             report,
             {"observations": self.sensors.names, **self.named} if self.sensors.plain else self.named,
+            self.repairs,
         )
 
 

@@ -70,10 +70,12 @@ class Guarantee:
         """A sentence on `unlike_demonstrations`; empty if they are alike."""
         if not self.unlike_demonstrations:
             return ""
+        signs = [f"{self.novel_share:.0%} of their steps are in novel states, against 1% for the expert"]
+        signs = signs if self.novel_share > _UNLIKE_SHARE else []
+        signs += [f"{self.failed} of {self.failed + self.episodes} failed"] if self.failed else []
         return (
-            f"The calibration episodes are unlike the demonstrations: {self.novel_share:.0%} of their steps "
-            f"are in novel states, against 1% for the expert, and {self.failed} failed. The policy may be "
-            "unfit, and its own excursions can hide faults. Add demonstrations, and mark failed episodes."
+            f"The calibration episodes are unlike the demonstrations: {', and '.join(signs)}. The policy may "
+            "be unfit, and its own excursions can hide faults. Add demonstrations, and mark failed episodes."
         )
 
     @property
@@ -116,6 +118,10 @@ class Guarantee:
             else "Stretches are assumed exchangeable: a steady task with a short memory.",
             f"Calibrated on {self.episodes} episodes of {length} steps, from {shown or 'an unknown source'}; "
             f"{ranked} were ranked.",
+            "With none to spare for learning how this policy behaves, the monitor may miss even plain "
+            "faults, above all if it had few demonstrations. Calibrate on 200 to 300 episodes if you can."
+            if self.ranked == self.episodes and not (self.stretch or self.folds)
+            else "",
             f"{self.failed} failed and were left out; {self.unknown} have no known outcome"
             + (", and count as nominal: if some failed, mark them with failed=." if self.unknown else "."),
             f"They drift in the order given (p = {self.drift_p_value:.1g}; in {', '.join(self.drifting)}), "

@@ -187,6 +187,10 @@ class Desk:
         """Begin a new episode in ``slots``, an index or a mask."""
         self.memory.steps[slots] = 0
 
+    def repeat(self) -> None:
+        """The last step was judged but did not run, so the next one shows no transition."""
+        self.memory.known[:] = 0
+
     def release(self, slot: int) -> None:
         """Drop the slot's alarm and its running maximum. The channels keep their levels."""
         self.memory.peak[slot], self.memory.cause[slot], self.memory.column[slot] = -np.inf, -1, -1

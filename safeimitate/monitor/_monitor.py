@@ -88,7 +88,7 @@ class SafetyMonitor:
         ``demos`` is a list of `Episode`, a path, imitation's trajectories or a Minari dataset.
         """
         fitted = fit(self._settings, as_episodes(demos))
-        _warn(fitted.report.shortfall)
+        _warn_of_fit(fitted)
         return self._adopt(fitted, None)
 
     def calibrate(
@@ -116,12 +116,12 @@ class SafetyMonitor:
         The episodes must come from the policy that will be guarded. A step costs ``folds`` times as much.
         """
         fitted, calibrated = cross_fit(self._settings, as_episodes(episodes), alpha, folds)
-        _warn(fitted.report.shortfall)
+        _warn_of_fit(fitted)
         return self._promise(fitted, calibrated)
 
     def _promise(self, fitted: Fitted, calibrated: Calibrated) -> Self:
-        _warn(calibrated.guarantee.unfitness, 4)
-        _warn(calibrated.guarantee.blindness, 4, UserWarning)
+        _warn(calibrated.guarantee.unfitness)
+        _warn(calibrated.guarantee.blindness, UserWarning)
         return self._adopt(fitted, calibrated)
 
     def at_level(self, level: float, *, note: str = "") -> Self:
@@ -316,6 +316,11 @@ class SafetyMonitor:
         return f"SafetyMonitor({f'alpha={self.guarantee.alpha:g}' if self.is_calibrated else stage})"
 
 
-def _warn(message: str, stacklevel: int = 3, category: type[Warning] = UnfitCloneWarning) -> None:
+def _warn_of_fit(fitted: Fitted) -> None:
+    _warn(fitted.repairs, UserWarning)
+    _warn(fitted.report.shortfall)
+
+
+def _warn(message: str, category: type[Warning] = UnfitCloneWarning) -> None:
     if message:
-        warnings.warn(message, category, stacklevel=stacklevel)
+        warnings.warn(message, category, stacklevel=4)

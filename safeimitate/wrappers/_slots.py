@@ -70,6 +70,7 @@ class Slots:
         no, nothing = np.zeros(count, bool), np.full(count, None)
         self.alarms = self.quiet = Alarms(no, nothing, nothing, no, no)
         self._observations: Any = None
+        self._judged = False  # whether these observations have been; twice only after a step has raised
         self._open()
         self._brake = None if on_alarm is None else make_brake()
         if self._brake is None and _halts(on_alarm):
@@ -116,6 +117,7 @@ class Slots:
         # The environment may reuse its buffers, and the caller may change them.
         keep = self._responders or self._desk.signals
         self._observations = map_leaves(np.array, observations) if keep else ()
+        self._judged = False
 
     def numbers(self) -> np.ndarray:
         """A copy of the last batch seen, as (slots, columns)."""
@@ -133,6 +135,9 @@ class Slots:
         if desk.signals:
             for slot in range(count) if idle is None else np.flatnonzero(~idle).tolist():
                 desk.supply(slot, slot, self._observation(slot), proposed[slot], rows.previous[slot])
+        if self._judged:
+            desk.repeat()
+        self._judged = True
         # Idle rows go through the kernel too, since it costs less than packing the others. `begin` undoes it.
         desk.judge(count)
         if idle is not None:

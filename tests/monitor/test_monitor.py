@@ -218,6 +218,7 @@ def test_the_last_observation_gets_no_verdict(discrete):
         assert np.array_equal(monitor.score(other).statistic, monitor.score(probe).statistic)
 
 
+@pytest.mark.filterwarnings("ignore:.*far outside its usual range")
 @pytest.mark.parametrize("count", [5, 12])
 def test_one_wild_value_in_any_demonstration_works_or_is_refused_by_name(count):
     demos = toy.episodes(count, 0)

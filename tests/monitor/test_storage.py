@@ -275,8 +275,12 @@ def test_monitors_and_episodes_do_not_replace_each_other(tmp_path):
     (tmp_path / "monitor").write_bytes(fixture.read_bytes())
     si.save_episodes(episode, tmp_path / "saved")
     np.savez(tmp_path / "demos.npz", obs=[0.0], actions=[0])
+    np.save(tmp_path / "demos.npy", [0.0])
+    (tmp_path / "demos.pkl").write_bytes(b"\x80\x04N.")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    for name in ("saved", "demos.npz"):
+    with pytest.raises(ValueError, match="holds episodes"):
+        si.save_episodes(episode, tmp_path / "demos.npz")
+    for name in ("saved", "demos.npz", "demos.npy", "demos.pkl"):
         with pytest.raises(ValueError, match=f"{name} holds episodes"):
             monitor.save(tmp_path / name)
     with pytest.raises(ValueError, match="holds a monitor"):

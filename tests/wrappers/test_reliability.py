@@ -150,3 +150,32 @@ def test_wrappers_that_share_a_monitor_and_a_safety_action_do_not_disturb_each_o
         sys.setswitchinterval(interval)
     # With max_nbytes=0, the workers share the monitor's arrays as read-only memory maps.
     assert joblib.Parallel(2, max_nbytes=0)(joblib.delayed(play)(*job) for job in jobs) == alone
+
+
+@pytest.mark.parametrize("kind", IN_PROCESS[1:])
+def test_stepping_again_after_an_error_does_not_alarm_the_sound_slots(pendulum, kind):
+    errors = [ConnectionError()]
+
+    def flaky(situation):
+        if errors:
+            raise errors.pop()
+        return si.KEEP
+
+    inner, policy = VECTORS[kind]([pendulum.task.make] * SLOTS), pendulum.monitor.policy
+    if kind == "dummy":
+        env = VecSafetyWrapper(inner, pendulum.monitor, flaky)
+        env.seed(0)
+        seen = env.reset()
+    else:
+        env = si.VectorSafetyWrapper(inner, pendulum.monitor, flaky)
+        seen, _ = env.reset(seed=0)
+    for t in range(12):
+        actions = policy.predict(seen)[0]
+        if t == 5:
+            actions[0] = np.nan
+            with pytest.raises(ConnectionError):
+                env.step(actions)
+            actions[0] = 0
+        seen, *_, infos = env.step(actions)
+    alarms = [info["safety"]["alarm"] for info in infos] if kind == "dummy" else infos["safety"]["alarm"]
+    assert list(alarms) == [True, False]
