@@ -22,6 +22,7 @@ _STAGES = (
     Stage(64, 1000, 0.02, enough=-5.5),
     Stage(96, 1600, 0.01, price=0.15, enough=-4.0),
 )
+_ECHO_RATE = 0.02
 _PACES, _MOST_BLUR = 6, 0.4  # an echo's noise: in steps' worth of change, and at most, in standard units
 
 
@@ -164,7 +165,9 @@ def train_clone(units: Units, halves: Sequence[Sequence[Steps]], rng: np.random.
     loss = ChoiceLoss(units.classes.tolist()) if units.classes[0] else ControlLoss(low, high)
     own, other = [first] * MEMBERS + [second] * MEMBERS, [second] * MEMBERS + [first] * MEMBERS
     problem = Problem(inputs, targets.astype(np.float32), units.policy_outputs, own, other, loss)
-    if (blur := _blur(inputs, targets, lengths)).any():
-        # Denied the echo, a clone leans on whichever sensors tell its episodes apart, so try a sparse one.
-        problem = dataclasses.replace(problem, blur=blur, penalties=(0.0, 0.003))
-    return train(problem, _STAGES, rng)
+    if not (blur := _blur(inputs, targets, lengths)).any():
+        return train(problem, _STAGES, rng)
+    # Denied the echo, a clone leans on whichever sensors tell its episodes apart, so try a sparse one. At
+    # the full rates it predicts as well, but steers worse.
+    problem = dataclasses.replace(problem, blur=blur, penalties=(0.0, 0.003))
+    return train(problem, [stage._replace(rate=min(stage.rate, _ECHO_RATE)) for stage in _STAGES], rng)
