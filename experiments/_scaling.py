@@ -1,7 +1,6 @@
 """Measurements that need a process of their own. The arguments name one; it prints JSON."""
 
 import json
-import resource
 import sys
 import time
 import warnings
@@ -10,8 +9,9 @@ from pathlib import Path
 import safeimitate as si
 
 
-def _megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+def megabytes() -> float:
+    """This process's peak memory, on Linux. The `resource` module would count its parent's too."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
 
 def pipeline(steps: str, folder: str) -> dict[str, float]:
@@ -33,7 +33,7 @@ def pipeline(steps: str, folder: str) -> dict[str, float]:
     lap("load")
     monitor.fit(demos)
     lap("fit")
-    result["peak after fit, MB"] = _megabytes()
+    result["peak after fit, MB"] = megabytes()
     fresh = record(17, count, 4)
     clock = time.perf_counter()
     monitor.calibrate(fresh, alpha=0.1)
@@ -41,7 +41,7 @@ def pipeline(steps: str, folder: str) -> dict[str, float]:
     for episode in fresh:
         monitor.score(episode)
     lap("score")
-    return result | {"peak, MB": _megabytes()}
+    return result | {"peak, MB": megabytes()}
 
 
 def endless(path: str, steps: str) -> dict[str, float]:
@@ -57,7 +57,7 @@ def endless(path: str, steps: str) -> dict[str, float]:
         for _ in range(int(steps) // 10 // len(episode)):
             for action in episode.actions:
                 env.step(action)
-        tenths.append((time.process_time() - start, _megabytes()))
+        tenths.append((time.process_time() - start, megabytes()))
     return {
         "last tenth's time over the first's": tenths[-1][0] / tenths[0][0],
         "growth, MB": tenths[-1][1] - tenths[0][1],

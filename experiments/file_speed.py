@@ -41,10 +41,9 @@ SHAPES = [Shape(10, 100, 4), Shape(4_000, 25, 4), Shape(100, 10_000, 17), Shape(
 
 # Run in a fresh process, whose peak memory is its own. The first file warms up the reader.
 _GROWTH = """
-import json, re, sys, time
+import json, sys, time
+from experiments._scaling import megabytes as peak
 from safeimitate import load_episodes
-def peak():
-    return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024
 load_episodes(sys.argv[1])
 before, start = peak(), time.process_time()
 load_episodes(sys.argv[2])

@@ -30,7 +30,7 @@ class Stage(NamedTuple):
     enough: float = -np.inf
 
 
-@dataclass(frozen=True)
+@dataclass
 class Problem:
     """What to learn. ``train[m]`` and ``check[m]`` are the rows that member m learns and is judged on."""
 
@@ -42,6 +42,10 @@ class Problem:
     loss: Loss
     blur: np.ndarray | None = None  # the spread of the noise added to each input in training
     penalties: Sequence[float] = (0.0,)  # weights of `_sprawl`; the first stage tries each
+
+    def __post_init__(self) -> None:
+        # To draw rows from an array in any other order, NumPy would copy it whole at every step.
+        self.inputs, self.targets = np.ascontiguousarray(self.inputs), np.ascontiguousarray(self.targets)
 
 
 def _widened(old: Networks | None, problem: Problem, width: int, rng: np.random.Generator) -> Networks:
