@@ -155,7 +155,9 @@ def _holds_data(path: Path) -> bool:
         start = file.read(8)
     if is_pickle(start) or start.startswith(np.lib.format.MAGIC_PREFIX) or _is_binary_log(path):
         return True
-    return path.suffix.lower() in (".csv", ".tsv", ".txt") and has_header(path, Options())
+    # A certificate is JSON under any name, and its sentences can pass for column names.
+    named_as_log = path.suffix.lower() in (".csv", ".tsv", ".txt")
+    return named_as_log and not start.startswith(b"{") and has_header(path, Options())
 
 
 def _is_binary_log(path: Path) -> bool:
