@@ -5,17 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from safeimitate._compile import inlined
+from safeimitate.detectors import aligned
 
 LOG_SPREAD = (-6.0, 3.0)  # the range of a predicted log spread, in units of the target's own spread
-_CACHE_LINE = 64
 _ONE = np.float32(1)
-
-
-def _aligned(array: np.ndarray) -> np.ndarray:
-    spare = np.empty(array.nbytes + _CACHE_LINE, np.uint8)
-    copy = np.ndarray(array.shape, array.dtype, spare.data, -spare.ctypes.data % _CACHE_LINE)
-    copy[...] = array
-    return copy
 
 
 class Networks(NamedTuple):
@@ -35,7 +28,7 @@ class Networks(NamedTuple):
 
     def aligned(self) -> "Networks":
         """A copy that begins on a cache line, from which the processor reads a third faster."""
-        return Networks(*map(_aligned, self))
+        return Networks(*(aligned(layer, np.float32) for layer in self))
 
     def fits(self, inputs: int, outputs: int) -> bool:
         """Whether `forward` stays in bounds on ``inputs`` values in and ``outputs`` out."""
@@ -57,7 +50,7 @@ class Activations(NamedTuple):
 def activations(networks: Networks, rows: int = 1) -> Activations:
     return Activations(
         np.zeros((rows, networks.first.shape[1] - 1), np.float32),
-        _aligned(np.zeros((2, rows, networks.width), np.float32)),
+        aligned(np.zeros((2, rows, networks.width)), np.float32),
         np.zeros((networks.members, rows, networks.third.shape[2]), np.float32),
     )
 

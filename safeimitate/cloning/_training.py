@@ -41,7 +41,7 @@ class Problem:
     check: Sequence[np.ndarray]
     loss: Loss
     blur: np.ndarray | None = None  # the spread of the noise added to each input in training
-    penalties: Sequence[float] = (0.0,)  # weights of `_sprawl`; the first stage tries each
+    penalties: Sequence[float] = (0.0,)  # for `_add_sprawl`; the first stage tries each
 
     def __post_init__(self) -> None:
         # To draw rows from an array in any other order, NumPy would copy it whole at every step.
@@ -109,7 +109,7 @@ def train(
     rng: np.random.Generator,
     start: Networks | None = None,
 ) -> Networks:
-    """Run ``stages`` of (width, steps), from ``start`` if given, and return the best on the held-out rows."""
+    """Run ``stages``, from ``start`` if given, and return the best on the held-out rows."""
     checked = [_batch(problem, picked) for picked in _draw(problem.check, _MOST_CHECKED // _BATCH, rng)]
     targets = np.concatenate([own for _, own in checked], axis=2)
 

@@ -2,7 +2,7 @@
 
 from ._abod import ABOD
 from ._adapter import AnomalyDetector, as_detector
-from ._base import Detector
+from ._base import Detector, aligned
 from ._egmm import EGMM
 from ._isolation_forest import IsolationForest
 from ._knn import KNN, neighbour_distance
@@ -33,6 +33,7 @@ __all__ = [
     "Detector",
     "IsolationForest",
     "LocalPlane",
+    "aligned",
     "as_detector",
     "centre_and_scale",
     "neighbour_distance",

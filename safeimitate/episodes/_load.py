@@ -25,6 +25,7 @@ from ._robomimic import read_demos
 from ._table import from_log
 
 _HDF5, _PARQUET, _ARROW = b"\x89HDF\r\n\x1a\n", b"PAR1", (b"ARROW1", b"\xff\xff\xff\xff")
+_BINARY_LOGS = (ZIP, _HDF5, _PARQUET, *_ARROW)
 _LOGS = {".csv", ".tsv", ".npz", ".h5", ".hdf5", ".parquet", ".arrow", ".feather"}
 _NOTES = {".md", ".rst", ".py", ".ipynb", ".json", ".jsonl", ".yaml", ".yml", ".html"}
 _NOT_LOGS = {*_NOTES, ".zip", ".xlsx", ".pt", ".pth"}
@@ -151,18 +152,18 @@ def check_replaceable(path: str | os.PathLike[str], kind: str | None = None, for
 def _holds_data(path: Path) -> bool:
     if not path.is_file():
         return False
-    with open(path, "rb") as file:
-        start = file.read(8)
-    if is_pickle(start) or start.startswith(np.lib.format.MAGIC_PREFIX) or _is_binary_log(path):
+    start = _start(path)
+    if is_pickle(start) or start.startswith((np.lib.format.MAGIC_PREFIX, *_BINARY_LOGS)):
         return True
     # A certificate is JSON under any name, and its sentences can pass for column names.
     named_as_log = path.suffix.lower() in (".csv", ".tsv", ".txt")
     return named_as_log and not start.startswith(b"{") and has_header(path, Options())
 
 
-def _is_binary_log(path: Path) -> bool:
+def _start(path: Path) -> bytes:
+    """Unlike `first_bytes`, for a file of any size, since it may never be read."""
     with open(path, "rb") as file:
-        return file.read(8).startswith((ZIP, _HDF5, _PARQUET, *_ARROW))
+        return file.read(8)
 
 
 def _is_log(path: Path, options: Options) -> bool:
@@ -172,4 +173,4 @@ def _is_log(path: Path, options: Options) -> bool:
         return True
     if suffix in _NOT_LOGS or path.name.upper().startswith(("README", "LICEN")):
         return False
-    return _is_binary_log(path) or has_header(path, options)
+    return _start(path).startswith(_BINARY_LOGS) or has_header(path, options)

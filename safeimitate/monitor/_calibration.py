@@ -187,11 +187,10 @@ def calibrate(
     peaks = signal_peaks.max(axis=1)
     level = alarm_level(len(peaks), alpha, confidence)
     promise = {"alpha": float(alpha), "confidence": confidence and float(confidence), "level": level}
+    learned = [prints[index] for index in remembered] + [prints[index] for index, _, _ in pieces]
     return Calibrated(
         judge.replace(alarm=Alarm(np.sort(peaks), level, int(stretch or 0))),
         describe(fitted, given, peaks, **promise, stretch=stretch and int(stretch)),
-        np.array([prints[index] for index in remembered + [i for i, _, _ in pieces]], np.int64).reshape(
-            -1, 2
-        ),
+        np.array(learned, np.int64).reshape(-1, 2),
         signal_peaks,
     )

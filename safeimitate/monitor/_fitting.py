@@ -43,8 +43,6 @@ from safeimitate.spaces import (
 _FEWEST = 3
 _FEWEST_TO_SPARE = 10  # with fewer demonstrations, the clone needs them all
 _MOST_MEASURED = 100  # episodes; more would add time and no accuracy
-_MENDED = "They are brief, so they were taken for glitches and bridged from their neighbours."
-_KEPT = "They last, so they were taken as real. If they are not, repair them: they can ruin the clone."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -157,17 +155,13 @@ class _Fit:
         for index, episode in zip(usable, episodes, strict=True):
             self.encoded[index] = episode
         sentences = []
-        for field, column, first, step, value, count, repaired in glitches:
-            if field == "observations" and column not in self.columns:
-                continue
-            name = (
-                f"action {column}" if field == "actions" else self.sensors.names[self.sensors.owners[column]]
-            )
-            sentences.append(
-                f"In episode {usable[first]} at step {step}, {name} is {value:g}, far outside its usual "
-                f"range; {count} of the demonstrations hold such readings. "
-                + (_MENDED if repaired else _KEPT)
-            )
+        for glitch in glitches:
+            if glitch.field == "actions":
+                sentences.append(glitch.sentence(usable, f"action {glitch.column}"))
+            elif glitch.column in self.columns:
+                sentences.append(
+                    glitch.sentence(usable, self.sensors.names[self.sensors.owners[glitch.column]])
+                )
         return " ".join(sentences[:3])
 
     def _watching_states(self, judge: Judge, indices: Any) -> Judge:

@@ -32,6 +32,21 @@ class Glitch(NamedTuple):
     episodes: int
     mended: bool
 
+    def sentence(self, numbers: Sequence[int], name: str) -> str:
+        """For a warning, given the user's number for each episode and the column's ``name``."""
+        found = (
+            f"In episode {numbers[self.episode]} at step {self.step}, {name} is {self.value:g}, far outside "
+            f"its usual range; {self.episodes} of the demonstrations hold such readings."
+        )
+        if self.mended:
+            return (
+                f"{found} They are brief, so they were taken for glitches and bridged from their neighbours."
+            )
+        return (
+            f"{found} They last, so they were taken as real. If they are not, repair them: they can ruin the "
+            "clone."
+        )
+
 
 def _usual(episodes: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each column's limits for a sound reading, and whether it moves smoothly."""

@@ -70,9 +70,13 @@ class Guarantee:
         """A sentence on `unlike_demonstrations`; empty if they are alike."""
         if not self.unlike_demonstrations:
             return ""
-        signs = [f"{self.novel_share:.0%} of their steps are in novel states, against 1% for the expert"]
-        signs = signs if self.novel_share > _UNLIKE_SHARE else []
-        signs += [f"{self.failed} of {self.failed + self.episodes} failed"] if self.failed else []
+        signs = []
+        if self.novel_share > _UNLIKE_SHARE:
+            signs.append(
+                f"{self.novel_share:.0%} of their steps are in novel states, against 1% for the expert"
+            )
+        if self.failed:
+            signs.append(f"{self.failed} of {self.failed + self.episodes} failed")
         return (
             f"The calibration episodes are unlike the demonstrations: {', and '.join(signs)}. The policy may "
             "be unfit, and its own excursions can hide faults. Add demonstrations, and mark failed episodes."

@@ -43,11 +43,6 @@ def _prefixed(arrays: Arrays, prefix: str) -> dict[str, np.ndarray]:
     return {prefix + name: array for name, array in arrays.items()}
 
 
-def _fields(record: FitReport | Guarantee) -> dict[str, Any]:
-    """``dataclasses.asdict`` without its deep copies."""
-    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
-
-
 def _detector_kind(signal: Any) -> str | None:
     if not isinstance(signal, DetectorSignal):
         return None
@@ -107,8 +102,8 @@ def save(
         "signals": {signal_name(signal): not isinstance(signal, str) for signal in settings.signals},
         "detector": _detector_kind(fitted.judge.supplied.get(STATE)),
         "judges": len(judges),
-        "fit_report": _fields(fitted.report),
-        "guarantee": calibrated and _fields(calibrated.guarantee),
+        "fit_report": dataclasses.asdict(fitted.report),
+        "guarantee": calibrated and dataclasses.asdict(calibrated.guarantee),
     }
     write_archive(path, KIND, VERSION, header, arrays)
 

@@ -16,18 +16,7 @@ from stable_baselines3.common.vec_env import (
 )
 
 from safeimitate.safety import SafetyAction
-from safeimitate.wrappers import PULLED, Brake, MonitorOrPath, Slots, fit_brakes
-
-_QUIET: dict[str, Any] = {
-    "alarm": False,
-    "p_value": None,
-    "statistic": None,
-    "cause": None,
-    "sensor": None,
-    "intervened": False,
-    "halted": False,
-    "executed_action": None,
-}
+from safeimitate.wrappers import PULLED, QUIET, Brake, MonitorOrPath, Slots, fit_brakes
 
 
 def _brake(base: VecEnv) -> Brake | None:
@@ -60,7 +49,7 @@ def _with_safety(infos: Sequence[Mapping[str, Any]], slots: Slots) -> list[dict[
     verdicts = slots.p_value.tolist(), slots.statistic.tolist(), slots.executed
     # Not strict: running an array's iterator to its end raises an IndexError inside, which is slow.
     for info, p_value, statistic, action in zip(merged, *verdicts, strict=False):
-        info["safety"] = safety = _QUIET.copy()  # faster than a literal
+        info["safety"] = safety = QUIET.copy()  # faster than a literal
         safety["p_value"], safety["statistic"], safety["executed_action"] = p_value, statistic, action
     if slots.alarms is not slots.quiet:
         alarm, cause, sensor, intervened, halted = (field.tolist() for field in slots.alarms)

@@ -4,6 +4,7 @@ from ._brake import PULLED as PULLED
 from ._brake import Brake as Brake
 from ._brake import fit_brakes as fit_brakes
 from ._show import ShowAlarm as ShowAlarm
+from ._single import QUIET as QUIET
 from ._single import SafetyWrapper as SafetyWrapper
 from ._slots import Slots as Slots
 from ._vector import VectorSafetyWrapper as VectorSafetyWrapper

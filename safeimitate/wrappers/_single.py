@@ -11,6 +11,18 @@ from safeimitate.monitor import verdict
 from safeimitate.safety import HALT, KEEP, Responder, SafetyAction
 from safeimitate.wrappers._binding import MonitorOrPath, as_monitor, bind
 
+QUIET: dict[str, Any] = {
+    "alarm": False,
+    "p_value": None,
+    "statistic": None,
+    "cause": None,
+    "sensor": None,
+    "intervened": False,
+    "halted": False,
+    "executed_action": None,
+}
+"""``info["safety"]`` with no alarm, before the step's own values are put in a copy."""
+
 
 class SafetyWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """Judges each action before it runs, and puts the verdict in ``info["safety"]``.
@@ -72,16 +84,8 @@ class SafetyWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if seen is None:
             raise gym.error.ResetNeeded("Call reset() on the SafetyWrapper before step().")
         p_value, statistic, cause, column = run.propose(seen, action)
-        safety: dict[str, Any] = {
-            "alarm": False,
-            "p_value": p_value,
-            "statistic": statistic,
-            "cause": None,
-            "sensor": None,
-            "intervened": False,
-            "halted": False,
-            "executed_action": None,
-        }
+        safety = QUIET.copy()
+        safety["p_value"], safety["statistic"] = p_value, statistic
         if cause >= 0:
             found = verdict(run.judge, p_value, statistic, cause, column)
             safety.update(alarm=True, cause=found.cause, sensor=found.sensor)
