@@ -1,0 +1,34 @@
+"""Monitors that released versions saved. If one fails, users' files have changed meaning: add a migration."""
+
+import numpy as np
+import pytest
+
+import safeimitate as si
+from tests.fixtures import record, toy
+
+FILES = sorted(record.FOLDER.glob("v*/*.si"))
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_released_file_gives_its_verdicts_and_again_once_saved_anew(path, tmp_path):
+    variant, prefix = path.stem, f"{path.stem}/"
+    with np.load(path.with_name("verdicts.npz")) as stored:
+        expected = {name.removeprefix(prefix): stored[name] for name in stored if name.startswith(prefix)}
+    monitor = si.SafetyMonitor.load(path, **record.own_parts(variant))
+    monitor.save(tmp_path / "again")
+    for loaded in monitor, si.SafetyMonitor.load(tmp_path / "again", **record.own_parts(variant)):
+        found = record.verdicts(loaded, variant)
+        assert found.keys() == expected.keys()
+        for name, values in expected.items():
+            if name in ("alarm", "blame", "p_value"):
+                np.testing.assert_array_equal(found[name], values, name)
+            else:  # single precision rounds otherwise on another processor
+                np.testing.assert_allclose(found[name], values, rtol=1e-3, atol=1e-3, err_msg=name)
+    for episode in record.cases(variant) if monitor.is_calibrated else ():
+        toy.assert_same(toy.live(monitor, episode), monitor.score(episode), 1e-9)
+
+
+def test_every_variant_has_a_file_in_every_version():
+    assert FILES and all(
+        {file.stem for file in FILES if file.parent == path.parent} == set(record.VARIANTS) for path in FILES
+    )
