@@ -27,7 +27,7 @@ def others(folder: Path, quick: bool, budget: float) -> pd.DataFrame:
     env, monitor, count = cell.env, cell.monitor, 4 if quick else 40
     model, observation = PPO("MlpPolicy", env, device="cpu"), monitor.example_observation
     ours, theirs = folder / "cartpole.monitor", folder / "cartpole.zip"
-    width, batch = monitor.judge.model.clone.width, np.resize(cell.demos[0].observations, (1000, 4))
+    width, batch = monitor.policy.networks.width, np.resize(cell.demos[0].observations, (1000, 4))
     alike = PPO("MlpPolicy", env, policy_kwargs={"net_arch": [width, width]}, device="cpu")
     X, y = load_digits(return_X_y=True)
     forest = RandomForestClassifier(random_state=0).fit(X[:900], y[:900])

@@ -44,7 +44,7 @@ def step_times(env: Any, actions: Sequence, repeats: int) -> np.ndarray:
 
 def single(monitor: si.SafetyMonitor, episode: si.Episode, budget: float) -> dict[str, Any]:
     observations, actions, tape = list(episode.observations[:LENGTH]), list(episode.actions), Tape(episode)
-    width, run, policy = monitor.judge.model.clone.width, monitor.start(), monitor.policy
+    width, run, policy = monitor.policy.networks.width, monitor.start(), monitor.policy
     usual, alike = (
         PPO("MlpPolicy", tape, policy_kwargs={"net_arch": [w, w]}, device="cpu") for w in (64, width)
     )
@@ -68,7 +68,7 @@ def single(monitor: si.SafetyMonitor, episode: si.Episode, budget: float) -> dic
     us["wrapper"] -= us["bare"]
     median, tail = np.quantile(step_times(guarded, actions, 100), [0.5, 0.99])
     return {
-        "widths": f"{width}, {monitor.judge.model.dynamics.networks.width}",
+        "widths": f"{width}, {monitor.simulator().dynamics.networks.width}",
         "predict, µs": f"{us['predict']:.0f}",
         "wrapper, µs": f"{us['wrapper']:.1f}",
         **{

@@ -20,7 +20,7 @@ import pandas as pd
 import safeimitate as si
 from experiments._common import parser, run_jobs
 from experiments._markdown import markdown
-from safeimitate.cloning import train_clone
+from safeimitate.models import train_clone
 from safeimitate_envs import TASKS, Task, failed
 
 DEMONSTRATIONS = 50

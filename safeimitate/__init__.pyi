@@ -17,13 +17,11 @@ from .episodes import save_episodes as save_episodes
 from .incongruence import bayesian_surprise as bayesian_surprise
 from .incongruence import delta_max as delta_max
 from .incongruence import delta_star as delta_star
-from .monitor import SIGNALS as SIGNALS
 from .monitor import ActionSet as ActionSet
 from .monitor import Guarantee as Guarantee
-from .monitor import Incongruence as Incongruence
 from .monitor import Run as Run
 from .monitor import SafetyMonitor as SafetyMonitor
-from .monitor import Signal as Signal
+from .monitor import Sensitivity as Sensitivity
 from .monitor import Trace as Trace
 from .monitor import UnfitCloneWarning as UnfitCloneWarning
 from .monitor import Verdict as Verdict
@@ -43,7 +41,11 @@ from .safety import Project as Project
 from .safety import Recover as Recover
 from .safety import SafetyAction as SafetyAction
 from .safety import Situation as Situation
+from .signals import SIGNALS as SIGNALS
+from .signals import Incongruence as Incongruence
+from .signals import Signal as Signal
 from .spaces import ImageEncoder as ImageEncoder
+from .statistic import Reading as Reading
 from .wrappers import SafetyWrapper as SafetyWrapper
 from .wrappers import ShowAlarm as ShowAlarm
 from .wrappers import VectorSafetyWrapper as VectorSafetyWrapper

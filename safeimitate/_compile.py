@@ -1,5 +1,6 @@
 """The one way in which run-time kernels are compiled."""
 
+import functools
 import inspect
 import zlib
 from collections.abc import Callable
@@ -30,15 +31,25 @@ def _stamp(namespace: dict[str, Any]) -> int:
     return zlib.crc32(repr(facts).encode() + b"".join(Path(file).read_bytes() for file in sorted(files)))
 
 
+def _cached(compiler: Callable[..., Any], function: Callable[..., Any], **options: Any) -> Any:
+    options |= {"fastmath": _FAST_MATH, "error_model": "numpy"}
+    try:
+        return compiler(cache=True, **options)(function)
+    except RuntimeError:  # a read-only install and no writable home
+        return compiler(**options)(function)
+
+
 def kernel(function: Function, **options: Any) -> Function:
     """Compile ``function`` on first use, and keep the machine code on disk wherever it can be written."""
-    options |= {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
     # numba files machine code under the function's name, and notices changes only in the function's own file.
     function.__qualname__ += f"_{_stamp(function.__globals__):08x}"
-    try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # a read-only install and no writable home
-        return cast(Function, numba.njit(**options)(function))
+    return cast(Function, _cached(numba.njit, function, nogil=True, **options))
+
+
+@functools.cache
+def callback(function: Any, signature: Any) -> Any:
+    """The kernel ``function`` for one signature, with an ``address`` at which other kernels can call it."""
+    return _cached(functools.partial(numba.cfunc, signature), function.py_func)
 
 
 def inlined(function: Function) -> Function:

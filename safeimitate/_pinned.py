@@ -1,16 +1,20 @@
-"""Hands a kernel many arrays for the price of one argument.
+"""Hands a kernel many arrays for the price of one argument, and runs many kernels in one call.
 
 numba unpacks every array of every call and counts references to it, at about 0.1 µs each. Pinned arrays are
 unpacked once, and Python keeps them alive.
 """
 
-from typing import Any, cast
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, cast
 
+import numba
+import numpy as np
+from llvmlite import ir
 from numba.core import cgutils, types
 from numba.experimental import structref
 from numba.extending import intrinsic
 
-from safeimitate._compile import kernel
+from safeimitate._compile import callback, kernel
 
 
 @structref.register
@@ -23,6 +27,7 @@ class Pinned(structref.StructRefProxy):
 
     value: Any
     owner: Any
+    address: int
 
 
 structref.define_proxy(Pinned, _PinnedType, ["value"])
@@ -45,13 +50,64 @@ def _borrowed(typing_context: Any, kind: Any) -> Any:
     return kind(kind), lambda context, builder, _, arguments: _strip(context, builder, kind, arguments[0])
 
 
+@intrinsic
+def _address(typing_context: Any, kind: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return builder.ptrtoint(builder.extract_value(arguments[0], 0), context.get_value_type(types.uintp))
+
+    return types.uintp(kind), generate
+
+
 @kernel
-def _pin(value: Any) -> Pinned:
-    return Pinned(_borrowed(value))  # type: ignore[call-arg]
+def _pin(value: Any) -> tuple[Pinned, int]:
+    pinned = Pinned(_borrowed(value))  # type: ignore[call-arg]
+    return pinned, _address(pinned)  # type: ignore[call-arg]
 
 
 def pin(value: tuple) -> Pinned:
     """``value`` is a nested tuple of arrays and numbers."""
-    pinned = _pin(value)
-    pinned.owner = value
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        raise RuntimeError(
+            "safeimitate's monitor and clone run as compiled code, and NUMBA_DISABLE_JIT forbids compiling. "
+            "Unset it for this program."
+        )
+    pinned, address = _pin(value)
+    pinned.owner, pinned.address = value, address
     return pinned
+
+
+class Stage(NamedTuple):
+    """A part of a step: ``function(pinned, count)`` is a kernel, whose ``pinned.value`` is ``arguments``."""
+
+    function: Callable[[Pinned, int], None]
+    arguments: tuple
+
+
+@intrinsic
+def _call(typing_context: Any, function: Any, pinned: Any, count: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        reference = cgutils.pack_struct(builder, [builder.inttoptr(arguments[1], cgutils.voidptr_t)])
+        kind = ir.FunctionType(ir.VoidType(), [reference.type, arguments[2].type])
+        builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), [reference, arguments[2]])
+
+    return types.void(types.uintp, types.uintp, types.intp), generate
+
+
+@kernel
+def run_stages(addresses: np.ndarray, count: int) -> None:
+    """Call each stage of `link` in turn."""
+    for i in range(len(addresses)):
+        _call(addresses[i, 0], addresses[i, 1], count)  # type: ignore[call-arg]
+
+
+def link(stages: Sequence[Stage]) -> tuple[np.ndarray, list[Pinned]]:
+    """The addresses for `run_stages`, and what must stay alive while they are in use.
+
+    Each stage is compiled apart, so a new choice of signals costs no new compilation.
+    """
+    pins = [pin(stage.arguments) for stage in stages]
+    addresses = [
+        (callback(stage.function, types.void(numba.typeof(pinned), types.intp)).address, pinned.address)
+        for stage, pinned in zip(stages, pins, strict=True)
+    ]
+    return np.array(addresses, np.uintp), pins

@@ -9,7 +9,7 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import IO, Any
 
 import numpy as np
@@ -48,11 +48,12 @@ def write_archive(
 
 
 def read_archive(
-    path: str | os.PathLike[str], kind: str, version: int
+    path: str | os.PathLike[str], kind: str, version: int, migrations: Mapping[int, Callable] | None = None
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Read an archive of this ``kind`` and at most this ``version``, as ``(header, arrays)``.
 
-    The arrays are native-endian, C-contiguous and writable.
+    The arrays are native-endian, C-contiguous and writable. ``migrations[v]`` takes a header and
+    arrays of version v, and returns those of the next.
     """
     with reading(path):
         start = first_bytes(path)
@@ -64,7 +65,10 @@ def read_archive(
             contents = _contents(archive, kind, version)
             if _checksum(file) != file.read():
                 raise ValueError("It is damaged: its checksum is wrong. Restore it from a copy.")
-            return contents["header"], read_arrays(archive, contents["arrays"])
+            found = contents["header"], read_arrays(archive, contents["arrays"])
+        for old in range(contents["version"], version) if migrations else ():
+            found = migrations[old](*found)  # type: ignore[index]
+        return found
 
 
 def saved_kind(path: str | os.PathLike[str]) -> str | None:

@@ -10,7 +10,7 @@ from safeimitate.assurance._checks import check_whole
 from safeimitate.assurance._outcome import failure_step, has_failed
 from safeimitate.conformal import allowed_exceedances, binomial_interval, check_level, required_size
 from safeimitate.episodes import Episode, as_episodes
-from safeimitate.monitor import SafetyMonitor, check_fresh, fingerprint
+from safeimitate.monitor import SafetyMonitor
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -56,7 +56,7 @@ def calibrate_misses(
         raise ValueError(f"monitor must be a calibrated SafetyMonitor, got {monitor!r}.")
     epsilon, ranked = check_level("epsilon", epsilon), monitor.guarantee.ranked
     check_whole("lead", lead, 0)
-    episodes = _failures(monitor, [monitor.aligned(episode) for episode in as_episodes(failed_episodes)])
+    episodes = _failures(monitor, as_episodes(failed_episodes))
     n = len(episodes)
     rank = allowed_exceedances(n, epsilon, confidence)
     asked = f"epsilon={epsilon:g}" + ("" if confidence is None else f" with confidence={confidence:g}")
@@ -100,9 +100,8 @@ def _failures(monitor: SafetyMonitor, given: list[Episode]) -> list[Episode]:
                 f"A safety action intervened in episode {index}, and the failures that it prevented are "
                 "missing. Record the episodes without a safety action (on_alarm=None)."
             )
-    prints = [fingerprint(episode) for episode in monitor.judge.encode(given)]
     kept = [index for index, episode in enumerate(given) if has_failed(episode) is not False]
-    check_fresh([prints[index] for index in kept], monitor.learned_from)
+    monitor.check_fresh([given[index] for index in kept])
     return [given[index] for index in kept]
 
 

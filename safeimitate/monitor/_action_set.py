@@ -8,19 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from safeimitate.conformal import alarm_level, risk_threshold
+from safeimitate.models import OVERFLOW, Encoded
+from safeimitate.monitor._scorer import Scorer
+from safeimitate.signals import BUILT_IN, choice_surprise, control_spread
 from safeimitate.spaces import Actions
 
 _GATE_WIDENING = 0.05  # of the gate's own width, per unit of action score
 
 
 class Reference(NamedTuple):
-    """What `action_set` is calibrated on.
+    """What `action_set` is calibrated on: the held-out steps' `_joint_score`, in episodes of ``lengths``."""
 
-    ``gate`` holds the state signal's 99th percentile on unseen demonstrations, and that percentile's
-    distance from their median. ``scores`` are the held-out steps' `joint_score`, in episodes of ``lengths``.
-    """
-
-    gate: np.ndarray
     scores: np.ndarray
     lengths: np.ndarray
 
@@ -31,13 +29,27 @@ class Reference(NamedTuple):
 
 
 def fit_gate(unseen_state_scores: np.ndarray) -> np.ndarray:
+    """The state signal's 99th percentile on unseen demonstrations, and its distance from their median."""
     median, edge = np.quantile(unseen_state_scores, [0.5, 0.99])
     return np.array([edge, max(edge - median, 1e-9)])
 
 
-def joint_score(gate: np.ndarray, state: Any, action: Any) -> Any:
+def _joint_score(gate: np.ndarray, state: Any, action: Any) -> Any:
     """One score for both stages, so that one threshold, and one α, covers the two in series."""
     return np.maximum(action, (state - gate[0]) / (gate[1] * _GATE_WIDENING))
+
+
+def action_reference(scorer: Scorer, gate: np.ndarray, held_out: Sequence[Encoded]) -> Reference:
+    watcher = scorer.replace(signals={"action": BUILT_IN["action"](scorer.layout)}).laid_out()
+    joint = []
+    for episode, steps in held_out:
+        # What the expert did is what ran, whatever a learner had proposed.
+        surprise = watcher.replay(Encoded(episode, steps._replace(proposed=steps.actions)))["readings"][:, 0]
+        novelty = scorer.built_in["state"].novelty(
+            scorer.layout.units.states(steps.observations[: len(surprise)])
+        )
+        joint.append(_joint_score(gate, novelty, surprise))
+    return Reference(np.concatenate([np.zeros(0), *joint]), np.array([len(x) for x in joint], np.int64))
 
 
 class ActionSet:
@@ -115,3 +127,33 @@ class ActionSet:
             )
         low, high = np.transpose(self._allowed)
         return np.where(np.isnan(row), self._best, row.clip(low, high))
+
+
+def action_set(scorer: Scorer, gate: np.ndarray, threshold: float, observation: Any) -> ActionSet:
+    """The state gate, in series with the conformal set of actions."""
+    layout, (mean, variance, best) = scorer.layout, scorer.clone().deliberate(observation)
+    actions, units = layout.actions, layout.units
+    with np.errstate(over="ignore", invalid="ignore"):
+        state = units.states(layout.sensors.encode(observation, batched=False))
+    sound = (np.abs(state) < OVERFLOW).all()
+    if not sound or _joint_score(gate, scorer.built_in["state"].novelty(state)[0], 0.0) > threshold:
+        return ActionSet(actions, None, best)
+
+    allowed, first = [], 0
+    for k, count in enumerate(units.classes):
+        limit = threshold if layout.watched[k] else np.inf
+        if count:
+            surprises = [choice_surprise(mean[2], first, count, float(c)) for c in range(count)]
+            allowed.append(actions.low[k] + np.flatnonzero(np.array(surprises) <= limit))
+        else:
+            reach = limit * control_spread(variance[2, k]) * units.action_scale[k] * (1 + 1e-9)
+            allowed.append(_outwards(np.array([best[k] - reach, best[k] + reach]), actions.dtype))
+        first += count
+    return ActionSet(actions, allowed, best)
+
+
+def _outwards(ends: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """An interval widened to values of ``dtype``, so that its ends are members as actions too."""
+    if dtype.kind != "f":
+        return np.array([np.floor(ends[0]), np.ceil(ends[1])])
+    return np.nextafter(ends.astype(dtype), np.array([-np.inf, np.inf], dtype)).astype(float)

@@ -61,7 +61,7 @@ def _taken(array: Any, order: list[int] | None) -> Any:
     return np.take(array.reshape(len(array), -1), order, axis=1).reshape(array.shape)
 
 
-def align(episode: Episode, columns: Columns) -> Episode:
+def in_order(episode: Episode, columns: Columns) -> Episode:
     """``episode`` in the order of ``columns``. An array with no name in common with them is left as it is."""
     given = _named(episode)
     orders = {part: _order(part, names, columns.get(part, ())) for part, names in given.items()}
@@ -78,10 +78,10 @@ def align(episode: Episode, columns: Columns) -> Episode:
     )
 
 
-def align_all(episodes: Sequence[Episode], columns: Columns) -> list[Episode]:
-    """`align` every episode. An error names the episode."""
-    aligned = []
+def in_order_all(episodes: Sequence[Episode], columns: Columns) -> list[Episode]:
+    """Put `in_order` every episode. An error names the episode."""
+    ordered = []
     for index, episode in enumerate(episodes):
         with naming(index):
-            aligned.append(align(episode, columns))
-    return aligned
+            ordered.append(in_order(episode, columns))
+    return ordered

@@ -1,149 +1,171 @@
 """Cross-fitted calibration (CV+): every episode both trains and calibrates, at the price of a weaker bound.
 
-Each fold's episodes are scored by a judge fitted on the other folds. A new episode is scored by every
-judge, and its p-value counts the calibration episodes that reach its score under their own judge.
+Each fold's episodes are scored by a scorer fitted on the other folds. A new episode is scored by every one,
+and its p-value counts the calibration episodes that reach its score under their own scorer.
 """
 
 import dataclasses
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from safeimitate.conformal import alarm_level
 from safeimitate.episodes import Episode
+from safeimitate.models import Encoded, encode_all
+from safeimitate.monitor._batch import Batch
 from safeimitate.monitor._calibration import Calibrated, describe, usable
-from safeimitate.monitor._columns import align_all, first_columns
-from safeimitate.monitor._encoded import Encoded
+from safeimitate.monitor._columns import first_columns, in_order_all
 from safeimitate.monitor._fitting import Fitted, fit
-from safeimitate.monitor._judge import Desk, Judge
-from safeimitate.monitor._model import Alarm
+from safeimitate.monitor._peaks import peaks_of
 from safeimitate.monitor._provenance import check_fresh, fingerprint
+from safeimitate.monitor._scorer import Scorer
+from safeimitate.monitor._sensitivity import Unit, keep_excerpts, refuse_if_blind
 from safeimitate.monitor._settings import Settings
-
-Outputs = Mapping[str, np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
-class Panel(Judge):
-    """Several judges that give one verdict. Its own ``model`` is the first's, with all their peaks."""
+class CrossFitted(Scorer):
+    """Several scorers that give one verdict. Its own models, which safety actions use, are the first's."""
 
-    folds: tuple[Judge, ...] = ()
+    folds: tuple[Scorer, ...] = ()  # type: ignore[assignment]
+    level: float = 0.0  # type: ignore[assignment]
 
     @classmethod
-    def of(cls, folds: Sequence[Judge], level: float) -> "Panel":
-        peaks = np.sort(np.concatenate([fold.model.alarm.peaks for fold in folds]))
-        allowed = round(level * (len(peaks) + 1)) - 1
-        # When the panel alarms, some fold has at most its share of the allowed count. It names the cause.
-        sizes = [len(fold.model.alarm.peaks) for fold in folds]
-        levels = [(1 + allowed * size // len(peaks)) / (size + 1) for size in sizes]
-        folds = [fold.at_level(own) for fold, own in zip(folds, levels, strict=True)]
-        return cls(**vars(folds[0].replace(alarm=Alarm(peaks, level, 0))), folds=tuple(folds))
+    def of(cls, folds: Sequence[Scorer], level: float) -> "CrossFitted":
+        """Each kind of evidence gets an equal part of ``level``. Where that is too small, they are pooled."""
+        size, kinds = len(folds[0].statistic.ranking.scores), folds[0].statistic.kinds
+        exceedances = round(level * (size * len(folds) + 1))
+        if exceedances < kinds:
+            return cls.of([fold.replace(statistic=fold.statistic.pooled()) for fold in folds], level)
+        # At an alarm, some fold has at most its share of the allowed count. It names the cause.
+        own = (1 + (exceedances // kinds - 1) // len(folds)) / (size + 1)
+        statistics = [dataclasses.replace(fold.statistic.ranked(level=own), shared=False) for fold in folds]
+        folds = tuple(
+            fold.replace(statistic=statistic) for fold, statistic in zip(folds, statistics, strict=True)
+        )
+        first = (getattr(folds[0], field.name) for field in dataclasses.fields(Scorer))
+        return cls(*first, folds=folds, level=level)  # type: ignore[misc]
 
-    def at_level(self, level: float) -> "Panel":
-        return Panel.of(self.folds, level)
+    def at_level(self, level: float) -> "CrossFitted":
+        return self.of(self.folds, level)
 
-    @property
-    def threshold(self) -> float:
-        return float(np.mean([fold.threshold for fold in self.folds]))
+    def batch(self, slots: int) -> Batch:
+        return _Batches(self, slots)
 
-    def desk(self, slots: int) -> Desk:
-        return _PanelDesk(self, slots)
-
-    def combine(self, outputs: Sequence[Outputs]) -> dict[str, np.ndarray]:
+    def combine(self, outputs: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
         def stacked(name: str) -> np.ndarray:
             return np.array([output[name] for output in outputs])
 
-        sizes = np.array([len(fold.model.alarm.peaks) for fold in self.folds])
-        p_value = (1 + (np.rint(stacked("p_value") * (sizes[:, None] + 1)) - 1).sum(axis=0)) / (
-            sizes.sum() + 1
-        )
+        size = len(self.statistic.ranking.scores)
+        counts = (np.rint(stacked("p_values") * (size + 1)) - 1).sum(axis=0).min(axis=1)
+        p_value = np.minimum(self.statistic.kinds * (1 + counts) / (size * len(outputs) + 1), 1.0)
         combined = {name: stacked(name).mean(axis=0) for name in ("statistic", "evidence", "readings")}
-        alarmed = stacked("cause") >= 0
-        speaker = np.where(alarmed, stacked("statistic"), -np.inf).argmax(axis=0)[None]
-        for name in ("cause", "column"):
+        speaker = np.where(stacked("cause") >= 0, stacked("statistic"), -np.inf).argmax(axis=0)[None]
+        for name in ("cause", "sensor"):
             own = np.take_along_axis(stacked(name), speaker, axis=0)[0]
-            combined[name] = np.where(p_value <= self.model.alarm.level, own, -1)
+            combined[name] = np.where(p_value <= self.level, own, -1)
         return {**combined, "p_value": p_value}
 
-    def replay(
-        self, encoded: Encoded, all_readings: bool = False, released: Set[int] = frozenset()
-    ) -> dict[str, np.ndarray]:
-        return self.combine([fold.replay(encoded, all_readings, released) for fold in self.folds])
+    def replay(self, encoded: Encoded, **options: Any) -> dict[str, np.ndarray]:
+        return self.combine([fold.replay(encoded, **options) for fold in self.folds])
 
 
-class _PanelDesk(Desk):
-    """A desk per fold behind one set of rows. The history that safety actions read is the first fold's."""
+class _Batches(Batch):
+    """A batch per fold behind one set of rows. The history that safety actions read is the first fold's."""
 
-    owner: Panel
+    _scorer: CrossFitted
 
-    def __init__(self, owner: Panel, slots: int) -> None:
-        super().__init__(owner, slots, slots)
-        self.desks = [fold.desk(slots) for fold in owner.folds]
-        self.memory, self.signals = self.desks[0].memory, self.desks[0].signals
-        self.latched = np.full((2, slots), -1)
+    def __init__(self, scorer: CrossFitted, slots: int) -> None:
+        super().__init__(scorer, slots)
+        self._parts = [fold.batch(slots) for fold in scorer.folds]
+        self._history = self._parts[0]._history
 
-    def supply(self, row: int, slot: int, observation: Any, action: Any, previous: np.ndarray) -> None:
-        for desk in self.desks:
-            desk.supply(row, slot, observation, action, previous)
+    def supply(self, *step: Any) -> None:  # type: ignore[override]
+        for part in self._parts:
+            part.supply(*step)
 
-    def judge(self, count: int) -> tuple[float, float, int, int]:
-        rows = self.rows
-        for desk in self.desks:
-            for name in ("slot", "observations", "proposed", "previous"):
-                getattr(desk.rows, name)[:count] = getattr(rows, name)[:count]
-            desk.judge(count)
-        for name, values in self.owner.combine([desk.rows._asdict() for desk in self.desks]).items():
-            getattr(rows, name)[:count] = values[:count]
-        rows.previous[:count] = rows.proposed[:count]
-        for row, slot in enumerate(rows.slot[:count]):
-            if self.latched[0, slot] < 0:
-                self.latched[:, slot] = rows.cause[row], rows.column[row]
-            rows.cause[row], rows.column[row] = self.latched[:, slot]
-        return float(rows.p_value[0]), float(rows.statistic[0]), int(rows.cause[0]), int(rows.column[0])
+    def step(self, count: int) -> tuple[float, float, int, int]:
+        for part in self._parts:
+            part.observations[:], part.proposed[:], part.previous[:] = (
+                self.observations,
+                self.proposed,
+                self.previous,
+            )
+            part.step(count)
+        self.previous[:] = self.proposed
+        found = self._scorer.combine(
+            [part.verdicts._asdict() | {"readings": part.readings} for part in self._parts]
+        )
+        out, blame = self.verdicts, self._memory.blame
+        blame[:] = np.where(blame[:, :1] < 0, np.transpose([found["cause"], found["sensor"]]), blame)
+        out.cause[:], out.sensor[:], self.readings[:] = *blame.T, found["readings"]
+        out.p_value[:], out.statistic[:], out.evidence[:] = (
+            found["p_value"],
+            found["statistic"],
+            found["evidence"],
+        )
+        return out.p_value.item(0), out.statistic.item(0), out.cause.item(0), out.sensor.item(0)
 
-    def reset(self, slots: Any) -> None:
-        self.latched[:, slots] = -1
-        for desk in self.desks:
-            desk.reset(slots)
+    def reset(self, slots: Any, step: int = 0) -> None:
+        self._memory.blame[slots] = -1
+        for part in self._parts:
+            part.reset(slots, step)
 
     def repeat(self) -> None:
-        for desk in self.desks:
-            desk.repeat()
+        for part in self._parts:
+            part.repeat()
 
     def release(self, slot: int) -> None:
-        self.latched[:, slot] = -1
-        for desk in self.desks:
-            desk.release(slot)
+        self._memory.blame[slot] = -1
+        for part in self._parts:
+            part.release(slot)
 
 
 def cross_fit(
     settings: Settings, given: list[Episode], alpha: float, folds: int
 ) -> tuple[Fitted, Calibrated]:
-    given = align_all(given, first_columns(given))
+    given = in_order_all(given, first_columns(given))
     kept = usable(given)
-    episodes = [given[index] for index in kept]
-    if not isinstance(folds, int | np.integer) or not 2 <= folds <= len(episodes):
-        raise ValueError(
-            f"folds must be a whole number from 2 to the {len(episodes)} episodes, got {folds!r}."
-        )
-    # The bound is for folds of one size. Episodes left over train every judge, and are not ranked.
-    ranked = len(episodes) // folds * folds
-    level = alarm_level(ranked, alpha, what=f"episodes in {folds} equal folds", remedy="Record more")
+    if not isinstance(folds, int | np.integer) or not 2 <= folds <= len(kept):
+        raise ValueError(f"folds must be a whole number from 2 to the {len(kept)} episodes, got {folds!r}.")
+    # The bound is for folds of one size. Episodes left over train every scorer, and are not ranked.
+    count = len(kept) // folds * folds
+    level = alarm_level(count, alpha, what=f"episodes in {folds} equal folds", remedy="Record more")
     fitted = fit(settings, given)
-    sensors, actions = fitted.judge.sensors, fitted.judge.actions
-    if sensors.encoders and not (settings.encoder and getattr(settings.encoder, "is_fitted", True)):
+    layout = fitted.scorer.layout
+    if layout.sensors.encoders and not (settings.encoder and getattr(settings.encoder, "is_fitted", True)):
         raise ValueError(
             "Cross-fitting needs an image encoder that is already trained. Pass one as encoder=."
         )
-    encoded, none = fitted.judge.encode(given), np.zeros((0, 2), np.int64)
+    encoded, none = encode_all(given, layout.sensors, layout.actions), np.zeros((0, 2), np.int64)
     check_fresh([fingerprint(episode) for episode in encoded], none)  # a copy would leak across folds
-    judges, peaks = [], np.full(len(episodes), np.nan)
-    for fold in np.split(np.random.default_rng([fitted.seed, 2]).permutation(len(episodes))[:ranked], folds):
-        others = [episode for index, episode in enumerate(episodes) if index not in fold]
-        judge = fit(dataclasses.replace(settings, seed=fitted.seed), others, (sensors, actions)).judge
-        peaks[fold] = [judge.replay(encoded[kept[index]])["statistic"].max() for index in fold]
-        judges.append(judge.replace(alarm=Alarm(np.sort(peaks[fold]), 0.0, 0)))
-    promise = {"alpha": float(alpha), "confidence": None, "level": level, "folds": int(folds)}
-    guarantee = describe(fitted, encoded, peaks[~np.isnan(peaks)], **promise)
-    return fitted, Calibrated(Panel.of(judges, level), guarantee, none, np.zeros((0, 0)))
+    ranked, scorers, heights = np.random.default_rng([fitted.seed, 2]).permutation(kept)[:count], [], []
+    for fold in np.split(ranked, folds):
+        others = [given[index] for index in kept if index not in fold]
+        scorer = fit(
+            dataclasses.replace(settings, seed=fitted.seed), others, (layout.sensors, layout.actions)
+        ).scorer
+        statistic = scorer.statistic
+        peaks, broken = map(
+            np.array, zip(*(peaks_of(scorer, encoded[i], statistic.scales.edges) for i in fold), strict=True)
+        )
+        own = statistic.scales.heights(peaks).max(axis=1)
+        scorers.append(
+            scorer.replace(
+                statistic=statistic.ranked(scores=statistic.scores(own, np.array(broken.any(axis=1))))
+            )
+        )
+        heights += list(own)
+    crossed, units = CrossFitted.of(scorers, level), [Unit(i, 0, len(given[i])) for i in ranked.tolist()]
+    excerpts = keep_excerpts(layout, encoded, units)
+    refuse_if_blind(crossed, excerpts, encoded, units, np.array(heights))
+    peaks = np.concatenate([fold.statistic.peaks for fold in crossed.folds])[ranked.argsort()]
+    promise = {
+        "alpha": float(alpha),
+        "confidence": None,
+        "level": level,
+        "folds": int(folds),
+        "kinds": crossed.kinds,
+    }
+    return fitted, Calibrated(crossed, describe(fitted, encoded, peaks, **promise), none, excerpts)

@@ -2,19 +2,15 @@
 
 import numpy as np
 from scipy.special import ndtr
+from scipy.stats import rankdata
 
 from safeimitate.monitor._guarantee import DRIFT_LEVEL
-
-
-def _mid_ranks(values: np.ndarray) -> np.ndarray:
-    _, groups, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return (np.cumsum(counts) - (counts - 1) / 2)[groups]
 
 
 def _order_p_value(values: np.ndarray) -> float:
     """Two rank tests against a random order: for a trend (Spearman), and for neighbours being alike."""
     n = len(values)
-    ranks = _mid_ranks(values) - (n + 1) / 2
+    ranks = rankdata(np.nan_to_num(values, nan=np.inf)) - (n + 1) / 2
     # With a few episodes, or nearly all of them tied, the normal approximation would cry wolf.
     if n < 8 or np.sum(ranks != np.median(ranks)) < 0.25 * n:
         return 1.0

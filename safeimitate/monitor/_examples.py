@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from safeimitate.cloning import OVERFLOW, Steps, Units
+from safeimitate.models import OVERFLOW, Layout, Steps, Units
 
 _MOST_VALUES = 500_000
 
@@ -46,7 +46,8 @@ def keep_examples(indices: np.ndarray, episodes: Sequence[Steps], units: Units) 
     return Examples(np.ascontiguousarray(np.concatenate(kept)), lengths, indices[::stride].copy())
 
 
-def nearest(examples: Examples, units: Units, row: np.ndarray, names: list[str]) -> Demonstration:
+def nearest(examples: Examples, layout: Layout, row: np.ndarray) -> Demonstration:
+    units = layout.units
     state = units.states(row)[0]
     sound = np.abs(state) < OVERFLOW
     distances = np.linalg.norm(examples.states[:, sound] - state[sound], axis=1)
@@ -55,4 +56,4 @@ def nearest(examples: Examples, units: Units, row: np.ndarray, names: list[str])
     first = int(ends[which] - examples.lengths[which])
     observations = units.centre + units.scale * examples.states[first : ends[which]]
     index, own = int(examples.indices[which]), row[0, units.columns]
-    return Demonstration(index, at - first, float(distances[at]), observations, own, names)
+    return Demonstration(index, at - first, float(distances[at]), observations, own, layout.column_names)

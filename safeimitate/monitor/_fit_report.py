@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from safeimitate.cloning import ClonedPolicy, Steps
+from safeimitate.models import Clone, Layout, Steps
 
 CLONE = "the clone"
 
@@ -23,7 +23,7 @@ class FitReport:
         held_out: How many of them the clone never saw.
         static_sensors: Those that vary only between episodes. Drift in them raises no alarm; a jump does.
         errors: By predictor, the mean error in the expert's action: in standard deviations for continuous
-            actions, and as the share of wrong choices for discrete ones.
+            actions, and as the share of wrong choices for discrete ones. Empty until the clone is trained.
     """
 
     demonstrations: int
@@ -53,8 +53,11 @@ class FitReport:
         lines = [
             f"Fitted on {self.demonstrations} demonstrations of {self.steps:,} steps in all; "
             f"{self.held_out} held out from the clone, and {self.failed} more left out as failed.",
-            self.shortfall or f"The clone's error in the expert's actions is {self.errors[CLONE]:.3g}.",
         ]
+        if self.errors:
+            lines.append(
+                self.shortfall or f"The clone's error in the expert's actions is {self.errors[CLONE]:.3g}."
+            )
         if self.static_sensors:
             lines.append(f"Sensors that vary only between episodes: {', '.join(self.static_sensors)}.")
         if self.ignored_sensors:
@@ -62,7 +65,7 @@ class FitReport:
         return "\n".join(lines)
 
 
-def clone_errors(policy: ClonedPolicy, episodes: Sequence[Steps], watched: np.ndarray) -> dict[str, float]:
+def clone_errors(policy: Clone, layout: Layout, episodes: Sequence[Steps]) -> dict[str, float]:
     # First steps have no last action, so they count only where there is nothing else.
     skip = int(any(len(steps.actions) > 1 for steps in episodes))
     taken = np.concatenate([steps.actions[skip:] for steps in episodes])
@@ -70,9 +73,11 @@ def clone_errors(policy: ClonedPolicy, episodes: Sequence[Steps], watched: np.nd
     guesses = {CLONE: policy.act_on_rows(seen)}
     if skip:
         guesses["repeating the last action"] = np.concatenate([steps.actions[:-1] for steps in episodes])
-    if seen.shape[1] >= taken.shape[1] and not policy.actions.categorical:
+    if seen.shape[1] >= taken.shape[1] and not layout.actions.categorical:
         guesses["copying the state"] = np.nan_to_num(seen[:, : taken.shape[1]])
-    gaps = {name: np.abs(guess - taken)[:, watched] for name, guess in guesses.items()}
-    if policy.actions.categorical:
+    gaps = {name: np.abs(guess - taken)[:, layout.watched] for name, guess in guesses.items()}
+    if layout.actions.categorical:
         return {name: float(np.mean(gap > 0)) for name, gap in gaps.items()}
-    return {name: float(np.mean(gap / policy.units.action_scale[watched])) for name, gap in gaps.items()}
+    return {
+        name: float(np.mean(gap / layout.units.action_scale[layout.watched])) for name, gap in gaps.items()
+    }

@@ -2,61 +2,44 @@
 
 import copy
 import dataclasses
+import functools
+import zlib
 from typing import Any
 
 import numpy as np
 
-from safeimitate.cloning import (
-    OVERFLOW,
-    ClonedPolicy,
-    Steps,
-    fit_units,
-    static_columns,
-    train_clone,
-    train_dynamics,
-)
-from safeimitate.detectors import as_detector
 from safeimitate.episodes import Episode, check_finite
-from safeimitate.monitor._action_set import Reference, fit_gate, joint_score
-from safeimitate.monitor._columns import Columns, align_all, first_columns, names_in
-from safeimitate.monitor._encoded import encode_all
+from safeimitate.models import OVERFLOW, ClonedPolicy, Encoded, Layout, Lazy, encode_all, mended, train_clone
+from safeimitate.monitor._action_set import Reference, action_reference, fit_gate
+from safeimitate.monitor._columns import Columns, first_columns, in_order_all, names_in
 from safeimitate.monitor._examples import Examples, keep_examples
 from safeimitate.monitor._fit_report import FitReport, clone_errors
-from safeimitate.monitor._glitches import mended
-from safeimitate.monitor._judge import Judge
-from safeimitate.monitor._model import NO_ALARM, Model
-from safeimitate.monitor._novelty import fit_novelty
-from safeimitate.monitor._precedents import no_precedents
-from safeimitate.monitor._protocol import DetectorSignal, Signal
+from safeimitate.monitor._peaks import scaled
 from safeimitate.monitor._provenance import fingerprint
-from safeimitate.monitor._readings import BUILT_IN, OFF, SUPPLIED, lay_out
+from safeimitate.monitor._scorer import Scorer
 from safeimitate.monitor._settings import Settings, signal_name
-from safeimitate.monitor._signals import ACTION, SIGNALS, STATE
-from safeimitate.spaces import (
-    Actions,
-    Sensors,
-    fit_encoders,
-    infer_action_space,
-    infer_observation_space,
-)
+from safeimitate.signals import BUILT_IN, Data, DetectorState, FittedSignal, OwnSignal, State
+from safeimitate.spaces import Actions, Sensors, fit_encoders, infer_action_space, infer_observation_space
 
+ALWAYS_FITTED = ("state", "transition")  # action sets and safety actions use their models
 _FEWEST = 3
 _FEWEST_TO_SPARE = 10  # with fewer demonstrations, the clone needs them all
 _MOST_MEASURED = 100  # episodes; more would add time and no accuracy
+_FOR_RECORDS = 30  # episodes, if the held-out ones are fewer
 
 
 @dataclasses.dataclass(frozen=True)
 class Fitted:
     """What `fit` leaves. Every calibration starts from it."""
 
-    judge: Judge
-    policy: ClonedPolicy
-    reference: Reference
+    scorer: Scorer
+    gate: np.ndarray  # for `action_set`: see `fit_gate`
+    assessment: Lazy[tuple[Reference, dict[str, float]]]  # of the clone: for `action_set`, and its errors
     examples: Examples
     trained: np.ndarray  # the demonstrations' fingerprints
     probe: Episode  # a few steps, on which a user's own parts are checked after loading
     seed: int
-    report: FitReport
+    report: FitReport  # without the clone's errors
     columns: Columns  # the names by which later episodes' columns are put in order
     repairs: str = ""  # a warning on the demonstrations; not saved
 
@@ -66,7 +49,7 @@ def _held_out_count(n: int) -> int:
     return min(max(n // 5, 9 if n >= 30 else 1), _MOST_MEASURED)
 
 
-def _layout(
+def _spaces(
     settings: Settings, demos: list[Episode], columns: Columns, rng: np.random.Generator
 ) -> tuple[Sensors, Actions]:
     observations = [episode.observations for episode in demos]
@@ -81,23 +64,29 @@ def _layout(
     return sensors, Actions(action_space, settings.action_space is None)
 
 
-def gate_judge(judge: Judge) -> Judge:
-    """``judge`` with just the two signals behind `action_set` on, whichever the alarm uses."""
-    detector = {i: signal for i, signal in judge.supplied.items() if isinstance(signal, DetectorSignal)}
-    sources = np.full(len(judge.names), OFF)
-    sources[[STATE, ACTION]] = SUPPLIED if detector else BUILT_IN, BUILT_IN
-    channels, _ = lay_out(sources, judge.actions.size, judge.model.units.static)
-    return dataclasses.replace(judge.replace(sources=sources, channels=channels), supplied=detector)
+def stream(seed: int, name: str, stage: int) -> np.random.Generator:
+    """A signal's own random numbers, so that what it learns does not depend on which others are on."""
+    return np.random.default_rng([seed, zlib.crc32(name.encode(errors="backslashreplace")), stage])
+
+
+def _clone(layout: Layout, halves: list[list], rng: np.random.Generator) -> ClonedPolicy:
+    networks = train_clone(layout.units, halves, copy.deepcopy(rng))
+    return ClonedPolicy(layout.sensors, layout.actions, layout.units, networks)
+
+
+def _assess(scorer: Scorer, gate: np.ndarray, held_out: list[Encoded], fresh: bool) -> tuple[Reference, dict]:
+    errors = clone_errors(scorer.clone(), scorer.layout, [steps for _, steps in held_out])
+    return action_reference(scorer, gate, held_out if fresh else []), errors
 
 
 class _Fit:
     """One run of `fit`. Episodes are handled by index, in a seeded order."""
 
     def __init__(
-        self, settings: Settings, episodes: list[Episode], layout: tuple[Sensors, Actions] | None
+        self, settings: Settings, episodes: list[Episode], spaces: tuple[Sensors, Actions] | None
     ) -> None:
         self.named = first_columns(episodes)
-        episodes = align_all(episodes, self.named)
+        episodes = in_order_all(episodes, self.named)
         self.settings, self.episodes = settings, episodes
         self.seed = int(np.random.SeedSequence(settings.seed).generate_state(1)[0])
         self.rng = np.random.default_rng(self.seed)
@@ -112,7 +101,7 @@ class _Fit:
         self.held_out, self.own = np.split(order, [_held_out_count(len(order))])
         self.spared = len(order) >= _FEWEST_TO_SPARE
         self.cloned = self.own if self.spared else np.array(order)
-        self.sensors, self.actions = layout or _layout(settings, self.pick(self.cloned), self.named, self.rng)
+        self.sensors, self.actions = spaces or _spaces(settings, self.pick(self.cloned), self.named, self.rng)
         self.encoded = encode_all(episodes, self.sensors, self.actions)
         ignored = np.isin(self.sensors.owners, self.sensors.indices(settings.ignore))
         if ignored.all():
@@ -122,9 +111,10 @@ class _Fit:
             self._check_finite(index)
         self.trained = np.array([fingerprint(self.encoded[index]) for index in usable])
         self.repairs = self._mend(usable)
-        self.units = fit_units(self.numbers(np.sort(self.cloned)), self.columns, self.actions)
+        in_order = [steps for _, steps in self.numbers(np.sort(self.cloned))]
+        self.layout = Layout.fit(self.sensors, self.actions, self.columns, in_order)
         for index in self.held_out:
-            if not self.encoded[index].is_sound(self.units):
+            if not self.encoded[index].is_sound(self.layout.units):
                 raise ValueError(
                     f"In episode {index}, an observation or action lies over {OVERFLOW:g} standard "
                     "deviations from the other demonstrations'. Repair that episode or leave it out."
@@ -133,11 +123,8 @@ class _Fit:
     def pick(self, indices: Any) -> list[Episode]:
         return [self.episodes[index] for index in indices]
 
-    def numbers(self, indices: Any) -> list[Steps]:
-        return [self.encoded[index].steps for index in indices]
-
-    def states(self, indices: Any) -> list[np.ndarray]:
-        return [self.units.states(steps.observations) for steps in self.numbers(indices)]
+    def numbers(self, indices: Any) -> list[Encoded]:
+        return [self.encoded[index] for index in indices]
 
     def _check_finite(self, index: int) -> None:
         steps = self.encoded[index].steps
@@ -164,90 +151,59 @@ class _Fit:
                 )
         return " ".join(sentences[:3])
 
-    def _watching_states(self, judge: Judge, indices: Any) -> Judge:
-        """``judge`` with its state signal fitted on these episodes."""
-        novelty = fit_novelty(self.states(indices), self.units.static, self.rng)
-        judge = judge.replace(novelty=novelty)
-        if self.settings.detector is None:
-            return judge
-        detector = as_detector(self.settings.detector, seed=self.seed)
-        signal = DetectorSignal(detector, self.sensors, self.units, novelty)
-        signal.fit(self.pick(indices))
-        return dataclasses.replace(judge, supplied={**judge.supplied, STATE: signal})
+    def _built_in(self, name: str, data: Data) -> Any:
+        signal = BUILT_IN[name].fit(self.layout, data, stream(self.seed, name, 0))
+        if isinstance(signal, State) and self.settings.detector is not None:
+            return DetectorState.of(signal, self.settings.detector, self.seed, data)
+        return signal
 
-    def _signals(self) -> tuple[tuple[str, ...], np.ndarray, dict[int, Signal]]:
-        names = tuple(dict.fromkeys([*SIGNALS, *map(signal_name, self.settings.signals)]))
-        sources, supplied = np.full(len(names), OFF), {}
-        for signal in self.settings.signals:
-            index = names.index(signal_name(signal))
-            sources[index] = BUILT_IN if isinstance(signal, str) else SUPPLIED
-            if not isinstance(signal, str):
-                signal.fit(self.pick(self.own))
-                supplied[index] = copy.deepcopy(signal)
-        if self.settings.detector is not None:
-            sources[STATE] = SUPPLIED
-        return names, sources, supplied
-
-    def _reference(self, judge: Judge) -> Reference:
-        def scores(scorer: Judge, indices: Any) -> list[np.ndarray]:
-            # What the expert did is what ran, whatever a learner had proposed.
-            scorer = gate_judge(scorer)
-            return [scorer.replay(self.encoded[index].as_executed())["readings"] for index in indices]
-
-        # The gate's scale comes from a split of the clone's own episodes, so the held-out ones stay fresh.
-        unseen, seen = np.split(self.cloned, [min(max(len(self.cloned) // 4, 1), _MOST_MEASURED)])
-        gate = fit_gate(np.concatenate(scores(self._watching_states(judge, seen), unseen))[:, STATE])
-        held_out = scores(judge, self.held_out if self.spared else [])
-        joint = [joint_score(gate, values[:, STATE], values[:, ACTION]) for values in held_out]
-        return Reference(
-            gate, np.concatenate([np.zeros(0), *joint]), np.array([len(x) for x in joint], np.int64)
+    def _scorer(self, data: Data) -> Scorer:
+        given = {signal_name(signal): signal for signal in self.settings.signals}
+        names = [name for name in BUILT_IN if name in ALWAYS_FITTED or isinstance(given.get(name), str)]
+        built_in = {name: self._built_in(name, data) for name in names}
+        signals: dict[str, FittedSignal] = {}
+        for name in dict.fromkeys([*(name for name in BUILT_IN if name in given), *given]):
+            if isinstance(own := given[name], str):
+                signals[name] = built_in[name]
+            else:
+                own.fit(self.pick(self.own))
+                signals[name] = OwnSignal.of(self.layout, own)
+        halves = [[steps for _, steps in self.numbers(self.cloned[half::2])] for half in range(2)]
+        return Scorer(
+            self.layout, Lazy(functools.partial(_clone, self.layout, halves, self.rng)), signals, built_in
         )
+
+    def _gate(self) -> np.ndarray:
+        # Its scale comes from a split of the clone's own episodes, so the held-out ones stay fresh.
+        unseen, seen = np.split(self.cloned, [min(max(len(self.cloned) // 4, 1), _MOST_MEASURED)])
+        state = self._built_in("state", Data(self.numbers(seen), ()))
+        return fit_gate(state.novelty(np.concatenate(self.layout.states(self.numbers(unseen)))))
 
     def run(self) -> Fitted:
-        units, rng = self.units, self.rng
-        names, sources, supplied = self._signals()
-        clone = train_clone(units, [self.numbers(self.cloned[half::2]) for half in range(2)], rng)
-        dynamics = train_dynamics(units, self.numbers(self.own), self.numbers(self.held_out), rng)
-        watched = ~static_columns(
-            [units.controls(steps.actions) for steps in self.numbers(np.sort(self.cloned))]
+        layout, data = self.layout, Data(self.numbers(self.own), self.numbers(self.held_out))
+        scorer = scaled(
+            self._scorer(data), data.held_out, data.train[: max(_FOR_RECORDS - len(data.held_out), 0)]
         )
-        channels, _ = lay_out(sources, self.actions.size, units.static)
-        stand_in = fit_novelty(self.states(self.held_out[:1]), units.static, rng)
-        model = Model(
-            units,
-            clone,
-            dynamics,
-            stand_in,
-            no_precedents(len(self.columns)),
-            watched,
-            sources,
-            channels,
-            NO_ALARM,
-        )
-        judge = self._watching_states(Judge(self.sensors, self.actions, model, names, supplied), self.own)
-        judge = judge.scaled_on([self.encoded[index] for index in self.held_out])
-
-        policy = ClonedPolicy(self.sensors, self.actions, units, clone)
-        used = np.sort([*self.own, *self.held_out])
+        gate, used = self._gate(), np.sort([*self.own, *self.held_out])
         report = FitReport(
             demonstrations=len(used),
             failed=len(self.episodes) - len(used),
             held_out=len(self.held_out) * self.spared,
             steps=sum(map(len, self.pick(used))),
             static_sensors=tuple(
-                dict.fromkeys(judge.sensor_name(column) for column in np.flatnonzero(units.static).tolist())
+                self.sensors.names[i] for i in np.unique(layout.owners[layout.units.static])
             ),
             ignored_sensors=tuple(self.sensors.names[i] for i in self.sensors.indices(self.settings.ignore)),
-            errors=clone_errors(policy, self.numbers(self.held_out), watched),
+            errors={},
         )
-        first = self.episodes[used[0]]
+        numbers = [Encoded(None, steps) for _, steps in data.held_out]  # type: ignore[arg-type]
         return Fitted(
-            judge,
-            policy,
-            self._reference(judge),
-            keep_examples(used, self.numbers(used), units),
+            scorer,
+            gate,
+            Lazy(functools.partial(_assess, scorer, gate, numbers, self.spared)),
+            keep_examples(used, [steps for _, steps in self.numbers(used)], layout.units),
             self.trained,
-            copy.deepcopy(first.excerpt(0, 8)),
+            copy.deepcopy(self.episodes[used[0]].excerpt(0, 8)),
             self.seed,
             report,
             {"observations": self.sensors.names, **self.named} if self.sensors.plain else self.named,
@@ -255,6 +211,6 @@ class _Fit:
         )
 
 
-def fit(settings: Settings, episodes: list[Episode], layout: tuple[Sensors, Actions] | None = None) -> Fitted:
-    """``layout`` is given where several fits must read observations and actions alike."""
-    return _Fit(settings, episodes, layout).run()
+def fit(settings: Settings, episodes: list[Episode], spaces: tuple[Sensors, Actions] | None = None) -> Fitted:
+    """``spaces`` is given where several fits must read observations and actions alike."""
+    return _Fit(settings, episodes, spaces).run()

@@ -3,6 +3,8 @@
 import dataclasses
 from collections.abc import Sequence
 
+from safeimitate.conformal import required_size
+
 DRIFT_LEVEL = 0.01
 _UNLIKE_SHARE = 0.25
 
@@ -16,7 +18,7 @@ class Guarantee:
         confidence: For the PAC form, the confidence that the rate holds for this very calibration.
         level: The first alarm comes when ``p_value <= level``.
         episodes: How many calibration episodes were used, not counting the ``failed`` ones left out.
-        ranked: How many episodes, or stretches, set the threshold. The rest shaped the statistic.
+        ranked: How many episodes, or stretches, set the threshold. The signals learned from the rest.
         unknown: How many of those used have no known outcome.
         lengths: The shortest, median and longest of them.
         sources: Where they come from, where known.
@@ -27,6 +29,8 @@ class Guarantee:
         stretch: If set, the promise is per stretch of this many steps, not per episode.
         folds: For a cross-fitted calibration, the number of folds.
         note: How the level was chosen, if not from ``alpha``.
+        kinds: The kinds of evidence that share ``alpha`` equally, if there are several.
+        starts: With ``stretch``, how many first stretches after a reset were ranked, apart from the others.
     """
 
     alpha: float
@@ -45,6 +49,8 @@ class Guarantee:
     stretch: int | None = None
     folds: int | None = None
     note: str = ""
+    kinds: Sequence[str] = dataclasses.field(default_factory=list)
+    starts: int | None = None
 
     @property
     def bound(self) -> float:
@@ -53,7 +59,22 @@ class Guarantee:
             return self.alpha
         # Barber, Candès, Ramdas and Tibshirani (2021), theorem 4.
         k, n = self.folds, self.ranked
-        return min(1.0, 2 * self.alpha + min(2 * (1 - 1 / k) / (n / k + 1), (1 - k / n) / (k + 1)))
+        excess = min(2 * (1 - 1 / k) / (n / k + 1), (1 - k / n) / (k + 1))
+        return min(1.0, 2 * self.alpha + max(len(self.kinds), 1) * excess)
+
+    @property
+    def first_bound(self) -> float:
+        """The rate that is proven for the first stretch after a reset: `bound`, given enough ``starts``."""
+        if self.stretch is None:
+            return self.bound
+        if not self.starts:
+            return 1.0
+        least = (
+            1 / (self.starts + 1)
+            if self.confidence is None
+            else 1 - (1 - self.confidence) ** (1 / self.starts)
+        )
+        return max(self.alpha, least)
 
     @property
     def drift(self) -> bool:
@@ -92,6 +113,20 @@ class Guarantee:
             "alarm, so they can exceed the promised rate, and nothing else will alarm. Repair or drop them."
         )
 
+    def _stretches(self) -> str:
+        if self.stretch is None:
+            return ""
+        assumed = "Stretches after the first are assumed exchangeable: a steady task with a short memory."
+        if not self.starts:
+            return f"{assumed} The first after a reset is not covered: calibrate again."
+        if self.first_bound <= self.alpha * (1 + 1e-9):
+            return f"{assumed} The first after a reset has the same promise, from {self.starts} such."
+        return (
+            f"{assumed} The first after a reset is ranked among only {self.starts}, which proves a rate of "
+            f"{self.first_bound:.2g}, so it alarms only on stronger evidence. Calibrate on "
+            f"{required_size(self.alpha, self.confidence)} recordings to have the same promise there."
+        )
+
     def _promise(self) -> list[str]:
         unit = "episode" if self.stretch is None else f"stretch of {self.stretch} steps"
         which = " that would have succeeded" if self.failed else ""
@@ -117,13 +152,14 @@ class Guarantee:
             f"The alarm comes when p_value <= {self.level:.4g}.",
             "Nominal means fault-free and drawn like the calibration episodes: the same policy, sampling "
             "mode, starts and time limit.",
-            ""
-            if self.stretch is None
-            else "Stretches are assumed exchangeable: a steady task with a short memory.",
+            f"The rate is shared equally among alarms on {' and on '.join(self.kinds)}."
+            if self.kinds
+            else "",
+            self._stretches(),
             f"Calibrated on {self.episodes} episodes of {length} steps, from {shown or 'an unknown source'}; "
             f"{ranked} were ranked.",
-            "With none to spare for learning how this policy behaves, the monitor may miss even plain "
-            "faults, above all if it had few demonstrations. Calibrate on 200 to 300 episodes if you can."
+            "None could be spared for learning how this policy behaves, so small faults go unseen: see the "
+            "sensitivity. Calibrate on 200 to 300 episodes if you can."
             if self.ranked == self.episodes and not (self.stretch or self.folds)
             else "",
             f"{self.failed} failed and were left out; {self.unknown} have no known outcome"

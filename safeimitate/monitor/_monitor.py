@@ -10,26 +10,26 @@ from typing import Any, Self
 import numpy as np
 from gymnasium import spaces
 
-from safeimitate.cloning import ClonedPolicy
 from safeimitate.episodes import Episode, as_episodes, check_replaceable
-from safeimitate.monitor import _storage
-from safeimitate.monitor._action_set import ActionSet
-from safeimitate.monitor._calibration import Calibrated, calibrate, peaks_of
-from safeimitate.monitor._columns import align
+from safeimitate.models import Layout, Simulator, encode_all
+from safeimitate.monitor import _saving
+from safeimitate.monitor._action_set import ActionSet, action_set
+from safeimitate.monitor._batch import Batch
+from safeimitate.monitor._calibration import Calibrated, calibrate
+from safeimitate.monitor._columns import in_order, in_order_all
 from safeimitate.monitor._cross_fit import cross_fit
-from safeimitate.monitor._encoded import encode
 from safeimitate.monitor._examples import Demonstration, nearest
 from safeimitate.monitor._fit_report import FitReport, UnfitCloneWarning
 from safeimitate.monitor._fitting import Fitted, fit
 from safeimitate.monitor._guarantee import Guarantee
-from safeimitate.monitor._judge import Judge, hand_backs
-from safeimitate.monitor._protocol import DetectorSignal, Signal
-from safeimitate.monitor._run import Run, verdict
-from safeimitate.monitor._series import Series
+from safeimitate.monitor._provenance import check_fresh, fingerprint
+from safeimitate.monitor._run import Run
+from safeimitate.monitor._sensitivity import Sensitivity
 from safeimitate.monitor._settings import Settings, check_signals, signal_name
-from safeimitate.monitor._signals import SIGNALS
-from safeimitate.monitor._trace import Trace
+from safeimitate.monitor._trace import Trace, trace
+from safeimitate.signals import SIGNALS, OwnSignal, Signal
 from safeimitate.spaces import Encoder
+from safeimitate.storage import KIND
 
 
 class SafetyMonitor:
@@ -63,7 +63,7 @@ class SafetyMonitor:
 
     def _adopt(self, fitted: Fitted | None, calibrated: Calibrated | None) -> Self:
         # One assignment, so that an interrupt, or another thread, sees either the old state or the new.
-        self._state = fitted, calibrated, None if fitted is None else Series(fitted)
+        self._state: tuple[Fitted | None, Calibrated | None, dict] = fitted, calibrated, {}  # and a cache
         return self
 
     @property
@@ -83,7 +83,9 @@ class SafetyMonitor:
         return calibrated
 
     def fit(self, demos: Any) -> Self:
-        """Clone the policy and fit the signals, leaving failed episodes out. Discards any calibration.
+        """Fit the signals, leaving failed episodes out. Discards any calibration.
+
+        The policy is cloned now if a signal needs the clone, and otherwise when it is first used.
 
         ``demos`` is a list of `Episode`, a path, imitation's trajectories or a Minari dataset.
         """
@@ -102,7 +104,7 @@ class SafetyMonitor:
         """Set the alarm level from nominal episodes of the policy that will be deployed.
 
         Args:
-            episodes: Fault-free episodes that `fit` has not seen. Failed ones are left out.
+            episodes: Fault-free episodes that `fit` has not seen. Failed ones are not ranked.
             alpha: The false-alarm rate per episode.
             confidence: If given, the rate holds for this very calibration with this confidence.
             stretch: For a task that never ends: promise ``alpha`` per stretch of this many steps.
@@ -121,7 +123,6 @@ class SafetyMonitor:
 
     def _promise(self, fitted: Fitted, calibrated: Calibrated) -> Self:
         _warn(calibrated.guarantee.unfitness)
-        _warn(calibrated.guarantee.blindness, UserWarning)
         return self._adopt(fitted, calibrated)
 
     def at_level(self, level: float, *, note: str = "") -> Self:
@@ -130,7 +131,7 @@ class SafetyMonitor:
         ``note`` is a sentence for `guarantee`, on how the level was chosen.
         """
         calibrated = self._calibrated
-        judge, guarantee = calibrated.judge, calibrated.guarantee
+        guarantee = calibrated.guarantee
         steps = guarantee.ranked + 1
         if not isinstance(level, float | int | np.floating) or not 1 - 1e-9 <= level * steps <= steps:
             raise ValueError(
@@ -138,16 +139,14 @@ class SafetyMonitor:
                 f"got {level!r}."
             )
         attained = int(level * steps + 1e-9) / steps
-        guarantee = dataclasses.replace(
-            guarantee, alpha=float(level), confidence=None, level=attained, note=note
-        )
-        calibrated = calibrated._replace(judge=judge.at_level(attained), guarantee=guarantee)
+        promise = {"alpha": float(level), "confidence": None, "level": attained, "note": note}
+        calibrated = calibrated.changed(calibrated.scorer.at_level(attained), **promise)
         return copy.copy(self)._adopt(self._fitted, calibrated)
 
     def only(self, *signals: str) -> Self:
         """A calibrated copy, not retrained, with just these signals on, as if the others had never been."""
         fitted, calibrated = self._fitted, self._calibrated
-        active = calibrated.judge.active
+        active = calibrated.scorer.signals
         if not signals or not set(signals) <= active.keys():
             raise ValueError(
                 f"only needs one or more of this monitor's signals, {list(active)}; got {signals}."
@@ -160,23 +159,18 @@ class SafetyMonitor:
             raise ValueError(
                 'This monitor\'s action_set rests on its detector, so only must include "state".'
             )
-        kept = [active[name] for name in signals]
-        judge = calibrated.judge.only(kept)
-        peaks = peaks_of(calibrated.signal_peaks, kept)
         twin = copy.copy(self)
         twin._settings = dataclasses.replace(
             self._settings,
             signals=tuple(signal for signal in self._settings.signals if signal_name(signal) in signals),
         )
-        return twin._adopt(
-            dataclasses.replace(fitted, judge=fitted.judge.only(kept)),
-            calibrated._replace(judge=judge.replace(alarm=judge.model.alarm._replace(peaks=peaks))),
-        )
+        fitted = dataclasses.replace(fitted, scorer=fitted.scorer.only({*signals}))
+        return twin._adopt(fitted, calibrated.changed(calibrated.scorer.only({*signals})))
 
     @property
-    def policy(self) -> ClonedPolicy:
+    def policy(self) -> Any:
         """The clone: ``policy(obs)`` gives an action, and ``policy.predict`` follows Stable-Baselines3."""
-        return self._fitted.policy
+        return self._fitted.scorer.clone()
 
     @property
     def guarantee(self) -> Guarantee:
@@ -184,36 +178,59 @@ class SafetyMonitor:
         return self._calibrated.guarantee
 
     @property
+    def sensitivity(self) -> Sensitivity:
+        """What this calibration can see: by sensor, the least jump, drift and noise that it catches."""
+        calibrated, cache = self._calibrated, self._state[2]
+        return cache.setdefault("sensitivity", Sensitivity(calibrated.scorer, calibrated.excerpts))
+
+    @property
     def fit_report(self) -> FitReport:
         """What `fit` found in the demonstrations."""
-        return self._fitted.report
+        return _report(self._fitted)
 
     @property
     def is_calibrated(self) -> bool:
         return self._state[1] is not None
 
     @property
-    def judge(self) -> Judge:
-        """The calibrated model, for wrappers and safety actions."""
-        return self._calibrated.judge
+    def threshold(self) -> float:
+        """The statistic above which the alarm comes."""
+        return self._calibrated.scorer.threshold
+
+    @property
+    def nominal_peaks(self) -> np.ndarray:
+        """The statistic's peak in each ranked episode."""
+        return np.concatenate([fold.statistic.peaks for fold in self._calibrated.scorer.folds])
 
     @property
     def learned_from(self) -> np.ndarray:
-        """A content hash and the reset seed of each episode that was fitted on, or shaped the calibration."""
-        return np.concatenate([self._fitted.trained, self._calibrated.shaped])
+        """A content hash and the reset seed of each episode that `fit` or `calibrate` has learned from."""
+        return np.concatenate([self._fitted.trained, self._calibrated.learned])
+
+    def check_fresh(self, episodes: Sequence[Episode]) -> None:
+        """Refuse episodes that the monitor has learned from, or that are given twice."""
+        encoded = encode_all(
+            in_order_all(episodes, self._fitted.columns), self.layout.sensors, self.layout.actions
+        )
+        check_fresh([*map(fingerprint, encoded)], self.learned_from)
+
+    @property
+    def layout(self) -> Layout:
+        """How observations and actions become numbers."""
+        return self._fitted.scorer.layout
 
     @property
     def observation_space(self) -> spaces.Space | None:
-        return self._settings.observation_space if self._state[0] is None else self.policy.observation_space
+        return self._settings.observation_space if self._state[0] is None else self.layout.sensors.space
 
     @property
     def action_space(self) -> spaces.Space | None:
-        return self._settings.action_space if self._state[0] is None else self.policy.action_space
+        return self._settings.action_space if self._state[0] is None else self.layout.actions.space
 
     @property
     def sensor_names(self) -> list[str]:
         """The name of each index that a verdict's ``sensor`` can hold."""
-        return list(self._fitted.judge.sensors.names)
+        return list(self.layout.sensors.names)
 
     @property
     def example_observation(self) -> Any:
@@ -223,21 +240,26 @@ class SafetyMonitor:
     @property
     def signals(self) -> dict[str, Any]:
         """The signals that are on, by name: your own as they are now fitted, and None for a built-in one."""
-        judge = self.judge if self.is_calibrated else self._fitted.judge
-        own = {
-            index: signal
-            for index, signal in judge.supplied.items()
-            if not isinstance(signal, DetectorSignal)
-        }
-        return {name: own.get(index) for name, index in judge.active.items()}
+        signals = (self._state[1] or self._fitted).scorer.signals
+        return {name: own.signal if isinstance(own, OwnSignal) else None for name, own in signals.items()}
 
     def start(self) -> Run:
         """A live run, for a loop with no environment: call ``run.step(obs, proposed)`` before each action."""
-        return Run(self.judge)
+        return Run(self.start_batch(1))
 
-    def aligned(self, episode: Episode) -> Episode:
+    def start_batch(self, slots: int) -> Batch:
+        """Live runs side by side, for vector environments."""
+        return self._calibrated.scorer.batch(slots)
+
+    def simulator(self) -> Simulator:
+        """The learned models, for a safety action that looks ahead from the states in `Batch.recent`."""
+        scorer = self._calibrated.scorer
+        dynamics, novelty = scorer.built_in["transition"].weights.dynamics, scorer.built_in["state"].distances
+        return Simulator(scorer.layout.units, scorer.clone().networks, dynamics, novelty)  # type: ignore[attr-defined]
+
+    def in_order(self, episode: Episode) -> Episode:
         """``episode`` with its named columns in the demonstrations' order, as `score` reads it."""
-        return align(episode, self._fitted.columns)
+        return in_order(episode, self._fitted.columns)
 
     def score(self, episode: Episode) -> Trace:
         """The verdicts that a live run gives on this episode, one per action."""
@@ -245,28 +267,7 @@ class SafetyMonitor:
             raise ValueError(
                 f"score takes one Episode, got a {type(episode).__name__}. Score a list in a loop."
             )
-        judge = self.judge
-        out = judge.replay(
-            encode(self.aligned(episode), judge.sensors, judge.actions), released=hand_backs(episode)
-        )
-        alarm = out["cause"] >= 0
-        first = verdict(judge, 0.0, 0.0, out["cause"][alarm.argmax()], out["column"][alarm.argmax()])
-        signals, evidence = (
-            {name: out[field][:, index] for name, index in judge.active.items()}
-            for field in ("readings", "evidence")
-        )
-        name = None if first.sensor is None else judge.sensors.names[first.sensor]
-        return Trace(
-            alarm,
-            out["p_value"],
-            out["statistic"],
-            signals,
-            evidence,
-            judge.threshold,
-            first.cause,
-            first.sensor,
-            name,
-        )
+        return trace(self._calibrated.scorer, self.in_order(episode))
 
     def action_set(self, obs: Any, alpha: float = 0.1) -> ActionSet:
         """The actions that the expert might take here; empty if the state is novel.
@@ -274,23 +275,22 @@ class SafetyMonitor:
         In a new episode of the expert, the expected share of steps whose action falls outside is at most
         ``alpha``. It needs `fit` alone.
         """
-        series = self._state[2] or Series(self._fitted)  # which refuses, since it is not fitted
-        return series.action_set(obs, alpha)
+        fitted, thresholds = self._fitted, self._state[2]
+        if not isinstance(alpha, float) or alpha not in thresholds:
+            thresholds[alpha] = fitted.assessment()[0].threshold(alpha)
+        return action_set(fitted.scorer, fitted.gate, thresholds[alpha], obs)
 
     def nearest_demonstration(self, obs: Any) -> Demonstration:
         """The demonstration that comes closest to ``obs``, among the sample that the monitor keeps."""
-        judge = self._fitted.judge
-        units = judge.model.units
-        names = [judge.sensor_name(column) for column in range(len(units.columns))]
-        return nearest(self._fitted.examples, units, judge.sensors.encode(obs, batched=False), names)
+        return nearest(self._fitted.examples, self.layout, self.layout.sensors.encode(obs, batched=False))
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
         """Write one file at exactly ``path``, atomically and with no pickle.
 
         It replaces a monitor, but episodes or other data only with ``force``.
         """
-        check_replaceable(path, _storage.KIND, force)
-        _storage.save(path, self._settings, self._fitted, self._state[1])
+        check_replaceable(path, KIND, force)
+        _saving.save(path, self._settings, self._fitted, self._state[1])
 
     @classmethod
     def load(
@@ -305,7 +305,7 @@ class SafetyMonitor:
         monitor = cls()
         given = check_signals(signals) if signals else ()
         own = {signal.name: signal for signal in given if not isinstance(signal, str)}
-        monitor._settings, fitted, calibrated = _storage.load(path, own, detector, encoder)
+        monitor._settings, fitted, calibrated = _saving.load(path, own, detector, encoder)
         return monitor._adopt(fitted, calibrated)
 
     def __deepcopy__(self, memo: dict) -> Self:
@@ -316,9 +316,14 @@ class SafetyMonitor:
         return f"SafetyMonitor({f'alpha={self.guarantee.alpha:g}' if self.is_calibrated else stage})"
 
 
+def _report(fitted: Fitted) -> FitReport:
+    cloned = fitted.scorer.clone.value is not None
+    return dataclasses.replace(fitted.report, errors=fitted.assessment()[1] if cloned else {})
+
+
 def _warn_of_fit(fitted: Fitted) -> None:
     _warn(fitted.repairs, UserWarning)
-    _warn(fitted.report.shortfall)
+    _warn(_report(fitted).shortfall)
 
 
 def _warn(message: str, category: type[Warning] = UnfitCloneWarning) -> None:

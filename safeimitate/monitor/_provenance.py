@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from safeimitate.monitor._encoded import Encoded
+from safeimitate.models import Encoded
 
 _NO_SEED = -1
 _FEWEST_REPEATED = 5

@@ -1,8 +1,8 @@
-"""Live verdicts, for one episode at a time or for several side by side."""
+"""Live verdicts, for one episode at a time."""
 
 from typing import Any, NamedTuple
 
-from safeimitate.monitor._judge import Judge
+from safeimitate.monitor._batch import Batch
 
 
 class Verdict(NamedTuple):
@@ -26,18 +26,18 @@ class Verdict(NamedTuple):
 class Run:
     """One episode's live run, made by `SafetyMonitor.start`. It is unaffected by later calibrations."""
 
-    def __init__(self, judge: Judge) -> None:
-        self.judge, self.desk = judge, judge.desk(1)
+    def __init__(self, batch: Batch) -> None:
+        self.batch = batch
         self._view()
 
     def _view(self) -> None:
-        rows = self.desk.rows
+        batch = self.batch
         self._observation, self._proposed, self._previous = (
-            rows.observations[0],
-            rows.proposed[0],
-            rows.previous[0],
+            batch.observations[0],
+            batch.proposed[0],
+            batch.previous[0],
         )
-        self._write_observation, self._write_action = self.judge.sensors.write, self.judge.actions.write
+        self._write_observation, self._write_action = batch.layout.sensors.write, batch.layout.actions.write
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -48,17 +48,17 @@ class Run:
         self._write_observation(observation, self._observation)
 
     def propose(self, observation: Any, proposed: Any) -> tuple[float, float, int, int]:
-        """The second half: the kernel's p-value, statistic, cause and column, with -1 for none."""
+        """The second half: the kernel's p-value, statistic, cause and sensor, with -1 for none."""
         self._write_action(proposed, self._proposed)
-        desk = self.desk
-        if desk.signals:
-            desk.supply(0, 0, observation, proposed, self._previous)
-        return desk.judge(1)
+        batch = self.batch
+        if batch.own:
+            batch.supply(0, observation, proposed, self._previous)
+        return batch.step(1)
 
     def step(self, observation: Any, proposed: Any) -> Verdict:
         """Judge ``proposed`` before it runs. It is taken to be executed, unless `executed` says otherwise."""
         self._write_observation(observation, self._observation)
-        return verdict(self.judge, *self.propose(observation, proposed))
+        return verdict(self.batch.names, *self.propose(observation, proposed))
 
     def executed(self, action: Any) -> None:
         """Say which action really ran after the last verdict."""
@@ -66,20 +66,20 @@ class Run:
 
     def reset(self) -> None:
         """Begin the next episode."""
-        self.desk.reset(0)
+        self.batch.reset(0)
 
     def hand_back(self) -> None:
         """Drop the alarm. It returns at the next step if the statistic is still too high."""
-        self.desk.release(0)
+        self.batch.release(0)
 
     @property
     def signals(self) -> dict[str, float]:
         """Each signal's value at the last step."""
-        return {name: float(self.desk.rows.readings[0, index]) for name, index in self.judge.active.items()}
+        return self.batch.signals(0)
 
 
-def verdict(judge: Judge, p_value: float, statistic: float, cause: int, column: int) -> Verdict:
+def verdict(names: tuple[str, ...], p_value: float, statistic: float, cause: int, sensor: int) -> Verdict:
     """The kernel's output, in words."""
     if cause < 0:
         return Verdict(False, p_value, statistic, None, None)
-    return Verdict(True, p_value, statistic, judge.names[cause], judge.sensor(column))
+    return Verdict(True, p_value, statistic, names[cause], None if sensor < 0 else int(sensor))

@@ -8,8 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from safeimitate.detectors import as_detector
-from safeimitate.monitor._protocol import Signal
-from safeimitate.monitor._signals import SIGNALS
+from safeimitate.signals import SIGNALS, Signal
 from safeimitate.spaces import Actions, Encoder, check_observation_space
 
 

@@ -1,9 +1,15 @@
 """The verdicts on a whole episode."""
 
 import dataclasses
+import itertools
 from typing import Any
 
 import numpy as np
+
+from safeimitate.episodes import Episode
+from safeimitate.models import encode
+from safeimitate.monitor._run import verdict
+from safeimitate.monitor._scorer import Scorer
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -20,6 +26,7 @@ class Trace:
         cause: The signal that raised the first alarm, or None.
         sensor: The observation's index that is to blame for it, or None.
         sensor_name: That sensor's name.
+        readings: By signal and name, each reading that is one number per step.
     """
 
     alarm: np.ndarray
@@ -31,6 +38,7 @@ class Trace:
     cause: str | None
     sensor: int | None
     sensor_name: str | None
+    readings: dict[str, dict[str, np.ndarray]] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.alarm)
@@ -51,3 +59,39 @@ class Trace:
         from safeimitate.monitor._plot import plot_trace
 
         return plot_trace(self, path, **options)
+
+
+def _hand_backs(episode: Episode) -> set[int]:
+    """The steps before which a safety action had dropped the alarm, by the verdicts that were recorded."""
+    if not episode.infos or "safety" not in episode.infos[0]:
+        return set()
+    verdicts = (info.get("safety") for info in episode.infos)
+    pairs = itertools.pairwise(own if isinstance(own, dict) else {} for own in verdicts)
+    # Nothing else lets the p-value rise during an alarm.
+    return {
+        step
+        for step, (last, now) in enumerate(pairs, 1)
+        if last.get("alarm") and now.get("p_value", 0) > last.get("p_value", 1)
+    }
+
+
+def trace(scorer: Scorer, episode: Episode) -> Trace:
+    sensors = scorer.layout.sensors
+    out = scorer.replay(encode(episode, sensors, scorer.layout.actions), released=_hand_backs(episode))
+    alarm = out["cause"] >= 0
+    first = verdict(scorer.names, 0.0, 0.0, out["cause"][alarm.argmax()], out["sensor"][alarm.argmax()])
+    readings: dict[str, dict[str, np.ndarray]] = {name: {} for name in scorer.signals}
+    for (name, key), values in zip(scorer.scalars, out["readings"].T, strict=True):
+        readings[name][key] = values
+    return Trace(
+        alarm,
+        out["p_value"],
+        out["statistic"],
+        {name: next(iter(own.values())) for name, own in readings.items()},
+        dict(zip(scorer.signals, out["evidence"].T, strict=False)),
+        scorer.threshold,
+        first.cause,
+        first.sensor,
+        None if first.sensor is None else sensors.names[first.sensor],
+        readings,
+    )

@@ -34,15 +34,15 @@ class Detail(NamedTuple):
 
 
 def detail(monitor: SafetyMonitor, episode: Episode, finding: Finding, trace: Trace | None) -> Detail:
-    episode = monitor.aligned(episode)
-    trace, judge = trace or monitor.score(episode), monitor.judge
-    step, units = trace.first_alarm or 0, judge.model.units
+    episode = monitor.in_order(episode)
+    trace, layout = trace or monitor.score(episode), monitor.layout
+    step, units = trace.first_alarm or 0, layout.units
     nearest = monitor.nearest_demonstration(episode.observation(step))
     demonstrated = nearest.observations[nearest.step]
     with np.errstate(over="ignore"):
         gaps = np.abs(nearest.observation - demonstrated) / units.scale
     gaps[np.isnan(gaps)] = np.inf
-    blamed = judge.sensors.owners[units.columns] == trace.sensor
+    blamed = layout.owners == trace.sensor
     columns = np.lexsort((-gaps, ~blamed))[:_SENSORS_LISTED]
 
     # The demonstration is shifted in time, so that its nearest step falls on the alarm.
@@ -50,7 +50,7 @@ def detail(monitor: SafetyMonitor, episode: Episode, finding: Finding, trace: Tr
     inside = (shifted >= 0) & (shifted < len(nearest.observations))
     beside = np.full(len(episode), np.nan)
     beside[inside] = nearest.observations[shifted[inside], shown]
-    readings = judge.sensors.encode(episode.observations)[: len(episode), units.columns[shown]]
+    readings = layout.sensors.encode(episode.observations)[: len(episode), units.columns[shown]]
     return Detail(
         finding,
         int(across(step, len(episode))),

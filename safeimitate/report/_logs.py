@@ -9,11 +9,12 @@ from typing import Any, Literal
 import numpy as np
 
 from safeimitate.episodes import Episode, as_episodes, load_episodes, non_finite
-from safeimitate.monitor import SIGNALS, SafetyMonitor, Signal
+from safeimitate.monitor import SafetyMonitor
 from safeimitate.report._findings import Finding, nominal_alarms, score_all
 from safeimitate.report._outputs import check_output
 from safeimitate.report._page import TITLE, write_page
 from safeimitate.report._split import ENOUGH_TO_FIT, split
+from safeimitate.signals import SIGNALS, Signal
 
 _SURPRISING = 0.01
 

@@ -68,7 +68,7 @@ class Constant:
 
     def prepare(self, monitor: SafetyMonitor) -> None:
         # A mistake must show now, not at the first alarm.
-        if not np.isfinite(monitor.judge.actions.encode(self.action, batched=False)).all():
+        if not np.isfinite(monitor.layout.actions.encode(self.action, batched=False)).all():
             raise ValueError(f"Constant needs a finite action, got {self.action!r}.")
 
     def __call__(self, situation: Situation) -> Any:
@@ -163,7 +163,7 @@ class HandBack(_Around):
 
     def prepare(self, monitor: SafetyMonitor) -> None:
         super().prepare(monitor)
-        self._settled = min(float(np.median(monitor.judge.model.alarm.peaks)), monitor.judge.threshold)
+        self._settled = min(float(np.median(monitor.nominal_peaks)), monitor.threshold)
 
     def reset(self) -> None:
         super().reset()

@@ -8,7 +8,7 @@ import itertools
 
 import numpy as np
 
-from safeimitate.cloning import Simulator
+from safeimitate.models import Simulator
 from safeimitate.safety._explanations import (
     MISSING,
     NOISE,

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from safeimitate.cloning import OVERFLOW, Simulator
+from safeimitate.models import OVERFLOW
 from safeimitate.monitor import SafetyMonitor
 from safeimitate.safety._diagnosis import Diagnosis
 from safeimitate.safety._situation import KEEP, Situation
@@ -26,14 +26,10 @@ class Recover:
         return "Recover()"
 
     def prepare(self, monitor: SafetyMonitor) -> None:
-        judge = monitor.judge
-        model = judge.model
-        self._simulator = Simulator(model.units, model.clone, model.dynamics)
+        self._simulator, layout = monitor.simulator(), monitor.layout
+        self._actions, self._threshold = layout.actions, monitor.threshold
         # Compile now, not at the first alarm.
-        states = np.zeros((2, len(model.units.columns)))
-        model.novelty.distances(states)
-        Diagnosis(self._simulator, states, np.zeros((1, judge.actions.size)))
-        self._novelty, self._actions, self._threshold = model.novelty, judge.actions, judge.threshold
+        Diagnosis(self._simulator, np.zeros((2, len(layout.owners))), np.zeros((1, layout.actions.size)))
 
     def reset(self) -> None:
         self._diagnosis: Diagnosis | None = None
@@ -53,9 +49,9 @@ class Recover:
     def __call__(self, situation: Situation) -> Any:
         if not situation.steps:
             self.reset()
-        states, controls = situation.desk.recent(situation.slot)
+        states, controls = situation.batch.recent(situation.slot)
         states[~(np.abs(states) < OVERFLOW)] = np.nan
-        evidence = situation.desk.evidence(situation.slot)
+        evidence = situation.batch.evidence(situation.slot)
         high = {name for name, height in evidence.items() if height > self._threshold or height == np.inf}
         if not situation.steps:
             high.add(str(situation.verdict.cause))
@@ -72,8 +68,6 @@ class Recover:
             action = self._simulator.act(states[-1])[0] if self._following else None
             self._dynamics_hold &= "transition" not in high or situation.verdict.cause == "state"
             if "state" in high and self._dynamics_hold:
-                back = steer(
-                    self._simulator, self._novelty, states, controls, proposed if action is None else action
-                )
+                back = steer(self._simulator, states, controls, proposed if action is None else action)
                 action = action if back is None else back
         return KEEP if action is None else self._actions.decode(action)

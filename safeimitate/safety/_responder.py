@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from safeimitate.episodes import snapshot
-from safeimitate.monitor import Desk, SafetyMonitor, Verdict
+from safeimitate.monitor import Batch, SafetyMonitor, Verdict
 from safeimitate.safety._situation import HAND_BACK, KEEP, Directive, SafetyAction, Situation
 from safeimitate.spaces import Actions
 
@@ -39,14 +39,19 @@ def call_optional(action: Any, method: str, *arguments: Any) -> None:
 class Responder:
     """Runs one slot's safety action, and lets nothing through that is not a valid action.
 
-    ``monitor`` is the one whose verdicts ``desk`` gives, and must not be calibrated again.
+    ``monitor`` is the one whose verdicts ``batch`` gives, and must not be calibrated again.
     """
 
     def __init__(
-        self, action: SafetyAction, monitor: SafetyMonitor, action_space: spaces.Space, desk: Desk, slot: int
+        self,
+        action: SafetyAction,
+        monitor: SafetyMonitor,
+        action_space: spaces.Space,
+        batch: Batch,
+        slot: int,
     ) -> None:
         self._action, self._monitor = fork(action), monitor
-        self._actions, self._desk, self._slot = Actions(action_space), desk, slot
+        self._actions, self._batch, self._slot = Actions(action_space), batch, slot
         self._alarmed, self._steps, self._last_good = False, 0, None
         actions = self._actions
         largest = np.finfo(actions.dtype.name).max if actions.dtype.kind == "f" else np.inf
@@ -63,14 +68,14 @@ class Responder:
     def note_alarm(self) -> None:
         """Remember the last good action, once per alarm and before any safety action has a chance to raise.
 
-        If the caller then steps again, the desk takes the suspect action for the last one executed.
+        If the caller then steps again, the batch takes the suspect action for the last one executed.
         """
         if not self._alarmed:
-            self._alarmed, self._last_good = True, self._desk.last_executed(self._slot)
+            self._alarmed, self._last_good = True, self._batch.last_executed(self._slot)
 
     def respond(self, observation: Any, proposed: Any, verdict: Verdict, info: Mapping[str, Any]) -> Any:
         """While the alarm is on: the action to run in place of ``proposed``, or `KEEP`, or `HALT`."""
-        desk, slot, space = self._desk, self._slot, self._actions.space
+        batch, slot, space = self._batch, self._slot, self._actions.space
         self.note_alarm()
         situation = Situation(
             observation,
@@ -82,7 +87,7 @@ class Responder:
             self._monitor,
             space,
             slot,
-            desk,
+            batch,
         )
         try:
             answer = self._action(situation)
@@ -95,7 +100,7 @@ class Responder:
         self._steps += 1
         if answer is HAND_BACK:
             self._alarmed, self._steps = False, 0
-            desk.release(slot)
+            batch.release(slot)
             return KEEP
         return answer if isinstance(answer, Directive) else self._valid(answer)
 

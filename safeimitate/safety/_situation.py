@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from gymnasium import spaces
 
-from safeimitate.monitor import Desk, SafetyMonitor, Verdict
+from safeimitate.monitor import Batch, SafetyMonitor, Verdict
 
 
 class Directive(enum.Enum):
@@ -35,7 +35,7 @@ class Situation:
         monitor: The monitor, for its ``policy`` and ``action_set``.
         action_space: The environment's.
         slot: Which of a vector's environments this is; 0 for a single one.
-        desk: The monitor's memory of the latest steps.
+        batch: The monitor's memory of the latest steps.
     """
 
     observation: Any
@@ -47,7 +47,7 @@ class Situation:
     monitor: SafetyMonitor
     action_space: spaces.Space
     slot: int
-    desk: Desk
+    batch: Batch
 
 
 class SafetyAction(Protocol):

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from safeimitate.cloning import Simulator
-from safeimitate.monitor import Novelty
+from safeimitate.models import Simulator
 
 _PUSH, _HORIZON = 3, 12  # steps of the candidate action, and in all; the clone takes the rest
 _TRUSTED_ERROR = 0.25  # of the recent motion
@@ -22,7 +21,7 @@ def _candidates(simulator: Simulator, planned: np.ndarray) -> np.ndarray:
 
 
 def steer(
-    simulator: Simulator, known: Novelty, states: np.ndarray, controls: np.ndarray, planned: np.ndarray
+    simulator: Simulator, states: np.ndarray, controls: np.ndarray, planned: np.ndarray
 ) -> np.ndarray | None:
     """An action that leads back clearly sooner than ``planned``, in raw units; None if there is none.
 
@@ -41,6 +40,6 @@ def steer(
         if step < _PUSH:
             actions[1:] = candidates[1:]
         imagined += simulator.forecast(imagined, simulator.units.controls(actions))[0]
-        novelty += known.distances(imagined)
+        novelty += simulator.novelty(imagined)
     best = int(novelty.argmin())
     return candidates[best] if novelty[best] < _WORTHWHILE * novelty[0] else None

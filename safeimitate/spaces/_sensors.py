@@ -77,12 +77,42 @@ def is_image(space: spaces.Space) -> bool:
     return min(shape[rows : rows + 2]) >= 8 and (space.dtype == np.uint8 or math.prod(shape) >= 512)
 
 
+def _looks_like_sensors(space: spaces.Space, episodes: Sequence[np.ndarray]) -> bool:
+    """Whether an array of floats that is shaped like an image is really a table or a stack of sensors.
+
+    In an image, neighbours along both sides are alike. In a stack, each step shifts the rows by one.
+    """
+    if space.dtype == np.uint8 or math.prod(space.shape or ()) > MOST_COLUMNS:
+        return False
+    sample, first = (
+        np.array([rows[:2] for rows in episodes[:50] if len(rows) > 1], float),
+        picture_axes(space.shape or ()),
+    )
+    for axis in (first, first + 1) if len(sample) else ():
+        before, after = np.moveaxis(sample, (1, 2 + axis), (0, 1))
+        far = np.abs(before - np.roll(before, len(before) // 2, axis=0)).mean()
+        shifts = np.array_equal(before[1:], after[:-1]) or np.array_equal(before[:-1], after[1:])
+        if (shifts and not np.array_equal(before, after)) or np.abs(
+            np.diff(before, axis=0)
+        ).mean() > 0.8 * far > 0:
+            return True
+    return False
+
+
 def fit_encoders(
     space: spaces.Space, observations: Sequence[Any], encoder: Encoder | None, rng: np.random.Generator
 ) -> dict[str, Encoder]:
     """An encoder for each image, by label: the user's, or one fitted on each episode's ``observations``."""
     found = list(leaves(space))
-    chosen = [(path, leaf) for path, leaf in found if is_image(leaf)]
+    chosen = [
+        (path, leaf)
+        for path, leaf in found
+        if is_image(leaf)
+        and (
+            encoder is not None
+            or not _looks_like_sensors(leaf, [part(own, path, leaf) for own in observations])
+        )
+    ]
     if encoder is not None and not chosen:
         boxes = [(path, leaf) for path, leaf in found if isinstance(leaf, spaces.Box)]
         chosen = [(path, leaf) for path, leaf in boxes if len(leaf.shape) >= 2 or not path]

@@ -26,7 +26,7 @@ def bind(
 ) -> SafetyMonitor:
     """A copy that later calibrations leave alone, once it is known to suit one environment's spaces."""
     monitor = copy.copy(monitor)
-    sensors, own, given = monitor.judge.sensors, monitor.judge.actions, Actions(action_space)
+    sensors, own, given = monitor.layout.sensors, monitor.layout.actions, Actions(action_space)
     same_range = np.array_equal((own.low, own.high), (given.low, given.high))
     same_choices = own.inferred or not own.categorical or same_range
     for what, fits, fitted, found in (

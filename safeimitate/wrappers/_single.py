@@ -57,9 +57,9 @@ class SafetyWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
         action, space = self.on_alarm, self.env.action_space
         monitor = bind(self.monitor, self.env.observation_space, space)
         run = monitor.start()
-        responder = None if action is None else Responder(action, monitor, space, run.desk, 0)
-        self._run, self._responder = run, responder
-        self._copies = action is not None or bool(run.desk.signals)
+        responder = None if action is None else Responder(action, monitor, space, run.batch, 0)
+        self._run, self._responder, self._guarantee = run, responder, monitor.guarantee
+        self._copies = action is not None or bool(run.batch.own)
 
     def _see(self, observation: Any, info: dict[str, Any]) -> None:
         self._run.observe(observation)
@@ -70,7 +70,7 @@ class SafetyWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         self._observation = None
-        if self.monitor.judge is not self._run.judge:
+        if self.monitor.guarantee is not self._guarantee:
             self._start()
         observation, info = self.env.reset(seed=seed, options=options)
         self._run.reset()
@@ -83,11 +83,11 @@ class SafetyWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
         run, seen = self._run, self._observation
         if seen is None:
             raise gym.error.ResetNeeded("Call reset() on the SafetyWrapper before step().")
-        p_value, statistic, cause, column = run.propose(seen, action)
+        p_value, statistic, cause, sensor = run.propose(seen, action)
         safety = QUIET.copy()
         safety["p_value"], safety["statistic"] = p_value, statistic
         if cause >= 0:
-            found = verdict(run.judge, p_value, statistic, cause, column)
+            found = verdict(run.batch.names, p_value, statistic, cause, sensor)
             safety.update(alarm=True, cause=found.cause, sensor=found.sensor)
             answer = (
                 KEEP if self._responder is None else self._responder.respond(seen, action, found, self._info)

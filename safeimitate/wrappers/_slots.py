@@ -79,18 +79,16 @@ class Slots:
     def _open(self) -> None:
         action, space = self._on_alarm, self._actions.space
         monitor = bind(self.monitor, self._observation_space, space)
-        judge = monitor.judge
-        desk = judge.desk(self._count)
-        desk.rows.slot[:] = slots = range(self._count)
+        batch, slots = monitor.start_batch(self._count), range(self._count)
         self._responders = (
-            [] if action is None else [Responder(action, monitor, space, desk, i) for i in slots]
+            [] if action is None else [Responder(action, monitor, space, batch, i) for i in slots]
         )
-        self._judge, self._desk = judge, desk
-        self.p_value, self.statistic = desk.rows.p_value, desk.rows.statistic
+        self._batch, self._guarantee, self._layout = batch, monitor.guarantee, monitor.layout
+        self.p_value, self.statistic = batch.verdicts.p_value, batch.verdicts.statistic
         # The kernel's -1 for "none" picks the last entry.
-        self._causes = np.array([*judge.names, None], object)
-        self._sensors = np.array([*map(judge.sensor, range(len(judge.model.units.columns))), None], object)
-        self._no_cause = np.full_like(desk.rows.cause, -1).tobytes()
+        self._causes = np.array([*batch.names, None], object)
+        self._sensors = np.array([*range(len(monitor.sensor_names)), None], object)
+        self._no_cause = np.full_like(batch.verdicts.cause, -1).tobytes()
 
     @property
     def ready(self) -> bool:
@@ -99,29 +97,29 @@ class Slots:
 
     def restart(self) -> None:
         """Begin an episode in every slot, under the monitor's latest calibration."""
-        if self.monitor.judge is not self._judge:
+        if self.monitor.guarantee is not self._guarantee:
             self._open()
         self._observations = None
         self.begin(np.ones(self._count, bool))
 
     def begin(self, slots: np.ndarray) -> None:
         """Begin an episode in the slots of this mask."""
-        self._desk.reset(slots)
+        self._batch.reset(slots)
         if self._responders:
             for slot in slots.nonzero()[0].tolist():
                 self._responders[slot].reset()
 
     def see(self, observations: Any) -> None:
         """Take the batch that the next actions will answer."""
-        self._judge.sensors.write_batch(observations, self._desk.rows.observations)
+        self._layout.sensors.write_batch(observations, self._batch.observations)
         # The environment may reuse its buffers, and the caller may change them.
-        keep = self._responders or self._desk.signals
+        keep = self._responders or self._batch.own
         self._observations = map_leaves(np.array, observations) if keep else ()
         self._judged = False
 
     def numbers(self) -> np.ndarray:
         """A copy of the last batch seen, as (slots, columns)."""
-        return self._desk.rows.observations.copy()
+        return self._batch.observations.copy()
 
     def _observation(self, slot: int) -> Any:
         return map_leaves(operator.itemgetter(slot), self._observations)
@@ -130,23 +128,23 @@ class Slots:
         """Judge a batch, and return the one to run. ``idle`` masks the slots that ignore their action."""
         if self._observations is None:
             raise gym.error.ResetNeeded("Call reset() on the safety wrapper before step().")
-        desk, count = self._desk, self._count
-        rows, proposed = desk.rows, self._judge.actions.write_batch(actions, desk.rows.proposed, idle)
-        if desk.signals:
+        batch, count = self._batch, self._count
+        rows, proposed = batch.verdicts, self._layout.actions.write_batch(actions, batch.proposed, idle)
+        if batch.own:
             for slot in range(count) if idle is None else np.flatnonzero(~idle).tolist():
-                desk.supply(slot, slot, self._observation(slot), proposed[slot], rows.previous[slot])
+                batch.supply(slot, self._observation(slot), proposed[slot], batch.previous[slot])
         if self._judged:
-            desk.repeat()
+            batch.repeat()
         self._judged = True
         # Idle rows go through the kernel too, since it costs less than packing the others. `begin` undoes it.
-        desk.judge(count)
+        batch.step(count)
         if idle is not None:
             rows.cause[idle], rows.p_value[idle], rows.statistic[idle] = -1, 1.0, 0.0
         self.alarms, self.executed = self.quiet, proposed.copy()
         if rows.cause.tobytes() == self._no_cause:  # much faster than comparing arrays
             return actions
         alarm = rows.cause >= 0
-        sensor, no = self._sensors[np.where(alarm, rows.column, -1)], self.quiet.alarm
+        sensor, no = self._sensors[np.where(alarm, rows.sensor, -1)], self.quiet.alarm
         self.alarms = Alarms(alarm, self._causes[rows.cause], sensor, no, no)
         return self.executed.copy() if self._responders and self._respond(proposed, infos_of) else actions
 
@@ -174,7 +172,7 @@ class Slots:
             if self._brake is None:
                 raise ValueError(f"The safety action returned si.HALT, so no action was run: {_NO_BRAKE}")
             self._brake(halted.copy())
-        self._desk.rows.previous[...] = executed.reshape(self._count, -1)
+        self._batch.previous[...] = executed.reshape(self._count, -1)
         return bool(np.count_nonzero(intervened))
 
     def charge(self, rewards: np.ndarray) -> np.ndarray:

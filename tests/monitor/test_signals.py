@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import norm
 
 import safeimitate as si
-from safeimitate.cloning import beliefs
+from safeimitate.models import beliefs
 from safeimitate.detectors import DETECTORS
 from safeimitate.monitor._signals import BINS, incongruence
 from tests.fixtures import toy

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import safeimitate as si
-from safeimitate.cloning import Simulator
+from safeimitate.models import Simulator
 from safeimitate.safety._diagnosis import Diagnosis
 from safeimitate.safety._explanations import DRIFT, GAIN, MISSING, OFFSET
 from safeimitate.safety._steering import steer

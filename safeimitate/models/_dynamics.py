@@ -1,0 +1,201 @@
+"""The dynamics ensemble: how each sensor changes, given the last state, its last change and two actions."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from safeimitate._compile import inlined, kernel
+from safeimitate.models._gradients import Pass
+from safeimitate.models._losses import ChangeLoss
+from safeimitate.models._networks import LOG_SPREAD, Activations, Networks, activations, forward
+from safeimitate.models._training import Problem, Stage, train
+from safeimitate.models._units import Steps, Units, show_state
+from safeimitate.storage import TINY, expect
+
+_MEMBERS = 2
+# The first is all that a few episodes earn: a longer one learns them by heart, and is then far too sure.
+_STAGES = (Stage(32, 60, 0.01), Stage(32, 200, 0.02), Stage(64, 500, 0.015), Stage(96, 1200, 0.012))
+# A short trial shows whether the deployed policy's episodes have anything to teach. The width stays.
+_ADAPTING = (Stage(0, 100, 0.002), Stage(0, 1000, 0.006, price=0.002))
+_LEAST_PACE = 1e-4
+_MOST_STEPS = 300_000
+
+_FORGETTING = 4  # one step in this many is learned without its history, so that either can be forecast from
+
+
+class Dynamics(NamedTuple):
+    """``pace`` is each column's usual change in one step, the unit of the networks' outputs."""
+
+    networks: Networks
+    pace: np.ndarray
+
+    def checked(self, units: Units) -> "Dynamics":
+        """As read from a file."""
+        expect("the dynamics", float, units.columns.shape, self.pace, low=TINY)
+        networks = self.networks.checked("the dynamics", _MEMBERS, _input_count(units), 3 * len(self.pace))
+        return Dynamics(networks, self.pace)
+
+
+class Forecast(NamedTuple):
+    """Per column: the expected change and its spread, in standard units, and the log-odds of a repeat."""
+
+    change: np.ndarray
+    spread: np.ndarray
+    repeat: np.ndarray
+    work: Activations
+
+
+def forecast_space(dynamics: Dynamics) -> Forecast:
+    change, spread, repeat = np.zeros((3, len(dynamics.pace)))
+    return Forecast(change, spread, repeat, activations(dynamics.networks))
+
+
+def _input_count(units: Units) -> int:
+    return 2 * len(units.columns) + 2 * units.action_features + 1
+
+
+@inlined
+def _show_control(units: Units, control: np.ndarray, inputs: np.ndarray, row: int, at: int) -> int:
+    for k, count in enumerate(units.classes):
+        for c in range(count):
+            inputs[row, at + c] = control[k] == c
+        if not count:
+            # Environments clip what they are given.
+            low = (units.action_low[k] - units.action_centre[k]) / units.action_scale[k]
+            high = (units.action_high[k] - units.action_centre[k]) / units.action_scale[k]
+            inputs[row, at] = min(max(control[k], low), high)
+        at += max(count, 1)
+    return at
+
+
+@inlined
+def _show_step(
+    units: Units,
+    pace: np.ndarray,
+    states: np.ndarray,
+    controls: np.ndarray,
+    last: int,
+    before: int,
+    inputs: np.ndarray,
+    row: int,
+) -> None:
+    d = len(pace)
+    show_state(units, states[last], inputs, row)
+    for j in range(d):
+        change = (states[last, j] - states[before, j]) / pace[j]
+        inputs[row, d + j] = change / np.sqrt(1 + change * change / 25)
+    at = _show_control(units, controls[last], inputs, row, 2 * d)
+    at = _show_control(units, controls[before], inputs, row, at)
+    inputs[row, at] = last == before
+
+
+@inlined
+def forecast(
+    units: Units,
+    dynamics: Dynamics,
+    states: np.ndarray,
+    controls: np.ndarray,
+    last: int,
+    before: int,
+    out: Forecast,
+) -> None:
+    """Predict what follows row ``last`` of ``states`` and ``controls``. With no past, ``before == last``."""
+    _show_step(units, dynamics.pace, states, controls, last, before, out.work.inputs, 0)
+    forward(dynamics.networks, out.work, 1)
+    outputs, d = out.work.outputs[:, 0], len(dynamics.pace)
+    members = len(outputs)
+    for j in range(d):
+        mean = log_spread = repeat = disagreement = 0.0
+        for m in range(members):
+            mean += outputs[m, j] / members
+            log_spread += outputs[m, d + j] / members
+            repeat += outputs[m, 2 * d + j] / members
+        for m in range(members):
+            disagreement += (outputs[m, j] - mean) ** 2 / members
+        log_spread = min(max(log_spread, LOG_SPREAD[0]), LOG_SPREAD[1])
+        out.change[j] = dynamics.pace[j] * mean
+        out.spread[j] = dynamics.pace[j] * np.sqrt(np.exp(np.float32(2 * log_spread)) + disagreement)
+        out.repeat[j] = repeat
+
+
+@kernel
+def _show_episode(
+    units: Units, pace: np.ndarray, states: np.ndarray, controls: np.ndarray, phase: int, out: np.ndarray
+) -> None:
+    for t in range(len(out)):
+        forget = t == 0 or (t + phase) % _FORGETTING == 0
+        _show_step(units, pace, states, controls, t, t if forget else t - 1, out, t)
+
+
+def _transitions(units: Units, pace: np.ndarray, episodes: Sequence[Steps]) -> tuple[np.ndarray, np.ndarray]:
+    inputs, changes, total = [], [], 0
+    for phase, steps in enumerate(episodes):
+        states = np.ascontiguousarray(units.states(steps.observations[: _MOST_STEPS + 1]))
+        inputs.append(np.zeros((len(states) - 1, _input_count(units)), np.float32))
+        _show_episode(units, pace, states, units.controls(steps.actions), phase, inputs[-1])
+        changes.append((np.diff(states, axis=0) / pace).astype(np.float32))
+        if (total := total + len(states)) > _MOST_STEPS:
+            break
+    return np.concatenate(inputs), np.concatenate(changes)
+
+
+def _train(
+    units: Units,
+    pace: np.ndarray,
+    parts: Sequence[Sequence[Steps]],
+    stages: Sequence[Stage],
+    rng: np.random.Generator,
+    start: Networks | None,
+) -> Dynamics:
+    learned, checked = (_transitions(units, pace, episodes) for episodes in parts)
+    inputs, changes = (np.concatenate(pair) for pair in zip(learned, checked, strict=True))
+    # The value of a sensor that creeps between episodes would only tell the networks which episode this is.
+    # A goal or a setting, which never moves within one, stays an input.
+    inputs[:, np.flatnonzero(units.static & (pace > _LEAST_PACE))] = 0
+    own, other = np.split(np.arange(len(inputs)), [len(learned[0])])
+    if not (len(own) and len(other)):
+        if start is not None:
+            return Dynamics(start, pace)
+        # Episodes of one observation show no transition. All that can be expected is no change.
+        inputs = np.zeros((1, _input_count(units)), np.float32) if not len(inputs) else inputs
+        changes = np.zeros((1, len(pace)), np.float32) if not len(changes) else changes
+        own = other = np.arange(len(inputs))
+    rows = [own] * _MEMBERS, [other] * _MEMBERS
+    problem = Problem(inputs, changes, 3 * len(pace), *rows, ChangeLoss())
+    return Dynamics(train(problem, stages, rng, start), pace)
+
+
+def train_dynamics(
+    units: Units, episodes: Sequence[Steps], held_out: Sequence[Steps], rng: np.random.Generator
+) -> Dynamics:
+    squares = sum(
+        np.square(np.diff(units.states(steps.observations), axis=0)).sum(axis=0) for steps in episodes
+    )
+    pace = np.sqrt(squares / sum(len(steps.actions) for steps in episodes))
+    return _train(units, np.maximum(pace, _LEAST_PACE), (episodes, held_out), _STAGES, rng, None)
+
+
+def adapt_dynamics(
+    units: Units,
+    dynamics: Dynamics,
+    episodes: Sequence[Steps],
+    held_out: Sequence[Steps],
+    rng: np.random.Generator,
+) -> Dynamics:
+    """Carry on training, on the states that the deployed policy visits."""
+    return _train(units, dynamics.pace, (episodes, held_out), _ADAPTING, rng, dynamics.networks)
+
+
+def usual_spread(units: Units, dynamics: Dynamics, episodes: Sequence[Steps]) -> np.ndarray:
+    """Each column's median predicted spread in these episodes."""
+    inputs, d = _transitions(units, dynamics.pace, episodes)[0], len(dynamics.pace)
+    if not len(inputs):
+        return dynamics.pace
+    batch = np.array([inputs[:: -(-len(inputs) // 2000)].T] * _MEMBERS)
+    with np.errstate(all="ignore"):
+        outputs = Pass(dynamics.networks, batch.shape[2]).forward(batch)
+        variance = np.exp(2 * outputs[:, d : 2 * d].mean(axis=0).clip(*LOG_SPREAD)) + outputs[:, :d].var(
+            axis=0
+        )
+    return dynamics.pace * np.sqrt(np.median(np.nan_to_num(variance), axis=1))

@@ -1,0 +1,131 @@
+"""Episodes under way, side by side: their buffers, their memory, and the one call that steps them all."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from safeimitate._compile import kernel
+from safeimitate._pinned import Pinned, Stage, link, pin, run_stages
+from safeimitate.monitor._intake import HISTORY, Causes, buffers, take_in
+from safeimitate.signals import OwnSignal
+
+if TYPE_CHECKING:
+    from safeimitate.monitor._scorer import Scorer
+
+CAUSES = ("state", "action")  # of an alarm on an observation, and on an action, that is not finite
+
+
+@kernel
+def _run(pinned: Pinned, count: int) -> tuple[float, float, int, int]:
+    addresses, out = pinned.value
+    run_stages(addresses, count)
+    return out.p_value[0], out.statistic[0], out.cause[0], out.sensor[0]
+
+
+class Batch:
+    """The one path behind live steps, vector steps, `score` and calibration. Every run has its own.
+
+    Live, each of ``slots`` episodes has one row. For a replay, one slot has many ``rows``.
+
+    Attributes:
+        observations, proposed: The rows to fill before `step`, through ``layout``'s sensors and actions.
+        previous: The actions that ran before them. `step` leaves the proposed ones here.
+        verdicts: Each row's ``p_value``, ``statistic``, ``cause`` and ``sensor``, with -1 for none.
+        names: The signal behind each cause.
+        own: Per slot, the user's signals. If there are any, `supply` must be called before `step`.
+    """
+
+    def __init__(self, scorer: "Scorer", slots: int, rows: int | None = None) -> None:
+        self._scorer, self.layout, self.names = scorer, scorer.layout, scorer.names
+        own = [signal for signal in scorer.signals.values() if isinstance(signal, OwnSignal) and rows is None]
+        self.own = [[(signal, signal.fork()) for signal in own] for _ in range(slots if own else 0)]
+        rows = rows or slots
+        self._history, self._inputs = buffers(self.layout, slots, rows)
+        self._memory, self.verdicts = scorer.statistic.buffers(slots, rows, len(self.names))
+        self._memories = [signal.memory(slots) for signal in scorer.signals.values()]
+        self.observations, self.readings = self._inputs.observations, np.zeros((rows, len(scorer.owners)))
+        self.proposed, self.previous = (np.zeros((rows, self.layout.actions.size)) for _ in range(2))
+        self._link()
+
+    def _link(self) -> None:
+        scorer, layout, inputs, readings = self._scorer, self.layout, self._inputs, self.readings
+        signals, values = scorer.signals, scorer.values
+        causes = Causes(
+            *np.array(
+                [[scorer.names.index(name) for name in CAUSES], [values.get(name, -1) for name in CAUSES]]
+            )
+        )
+        compiled = sum(not signal.compiled for signal in np.array([*signals.values()])[scorer.owners])
+        fixed = layout.units, layout.plausible, layout.owners, causes
+        rows = inputs, self.proposed, self.previous, readings, compiled, self.verdicts
+        stages = [Stage(take_in, (*fixed, self._history, *rows))]
+        if any(signal.needs_clone for signal in signals.values()):
+            stages.append(scorer.clone().stage(inputs))
+        for (name, signal), memory in zip(signals.items(), self._memories, strict=True):
+            at = [scorer.positions[name, reading].start for reading in signal.readings]
+            stages.append(signal.stage(memory, inputs, readings, at))
+        steps = inputs.slot, inputs.step, inputs.fresh
+        stages.append(scorer.statistic.stage(self._memory, steps, readings, scorer.owners, self.verdicts))
+        addresses, pins = link([stage for stage in stages if isinstance(stage, Stage)])
+        self._linked = [*filter(callable, stages)], pin((addresses, self.verdicts)), pins
+        _run(self._linked[1], 0)  # compile now, not in the control loop
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_linked"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._link()
+
+    def supply(self, slot: int, observation: Any, action: Any, previous: np.ndarray) -> None:
+        """Step the slot's `own` signals. ``previous`` is its row of that buffer."""
+        first = self._history.fresh[slot]
+        with np.errstate(invalid="ignore"):
+            executed = None if first else self.layout.actions.decode(previous)
+        for fitted, signal in self.own[slot]:
+            if first:
+                signal.reset()
+            values, at = (
+                fitted.numbers(signal.step(observation, action, executed)),
+                self._scorer.values[fitted.name],
+            )
+            self.readings[slot, at : at + len(values)] = values
+
+    def step(self, count: int) -> tuple[float, float, int, int]:
+        """Judge the first ``count`` rows in order; the first's p-value, statistic, cause and sensor."""
+        functions, pinned, _ = self._linked
+        for function in functions:
+            function(count)
+        return _run(pinned, count)
+
+    def reset(self, slots: Any, step: int = 0) -> None:
+        """Begin a new episode in ``slots``, an index or a mask, as if at this step of it."""
+        self._history.steps[slots], self._history.fresh[slots] = step, True
+
+    def repeat(self) -> None:
+        """The last step was judged but did not run, so the next one shows no transition."""
+        self._history.known[:] = 0
+
+    def release(self, slot: int) -> None:
+        """Drop the slot's alarm, and start its p-value afresh. The channels keep their levels."""
+        self._memory.p_values[slot], self._memory.blame[slot] = 1.0, -1
+
+    def recent(self, slot: int) -> tuple[np.ndarray, np.ndarray]:
+        """The slot's states up to the one just judged, and the controls between them, in standard units."""
+        history = self._history
+        order = np.arange(max(history.steps[slot] - HISTORY, 0), history.steps[slot]) % HISTORY
+        return history.states[slot, order], history.controls[slot, order[:-1]]
+
+    def last_executed(self, slot: int) -> Any:
+        """The action that ran before the step just judged; None if there was none, or it was not finite."""
+        units = self.layout.units
+        rows = units.action_centre + units.action_scale * self.recent(slot)[1][-1:]
+        return self.layout.actions.decode(rows[0]) if len(rows) and np.isfinite(rows).all() else None
+
+    def signals(self, slot: int) -> dict[str, float]:
+        """Each signal's value at the slot's step just judged."""
+        return {name: float(self.readings[slot, at]) for name, at in self._scorer.values.items()}
+
+    def evidence(self, slot: int) -> dict[str, float]:
+        """Each signal's part in the statistic at that step."""
+        return dict(zip(self._scorer.signals, self.verdicts.evidence[slot].tolist(), strict=False))

@@ -1,0 +1,82 @@
+"""The first stage of a step: raw observations and actions become `Inputs`, and join their slot's history."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from safeimitate._compile import kernel
+from safeimitate._pinned import Pinned
+from safeimitate.models import Inputs, Layout, read_control, read_state
+
+HISTORY = 64  # steps that a slot remembers; a power of two
+
+
+class History(NamedTuple):
+    """Per slot: the episode so far. Step t is kept in row ``t % HISTORY`` of ``states`` and ``controls``."""
+
+    steps: np.ndarray
+    fresh: np.ndarray
+    known: np.ndarray
+    plausible: np.ndarray
+    states: np.ndarray
+    controls: np.ndarray  # the executed action, known once the next step arrives
+
+
+class Causes(NamedTuple):
+    """For a broken observation, and action: the signal to name, and the position of its value or -1."""
+
+    signal: np.ndarray
+    position: np.ndarray
+
+
+def buffers(layout: Layout, slots: int, rows: int) -> tuple[History, Inputs]:
+    d, a = len(layout.owners), layout.actions.size
+    steps, known = np.zeros((2, slots), np.int64)
+    rings = np.zeros((slots, HISTORY, d)), np.zeros((slots, HISTORY, a))
+    history = History(steps, np.ones(slots, bool), known, np.zeros((slots, d)), *rings)
+    slot, step, seen = np.zeros((3, rows), np.int64)
+    slot[:slots] = range(slots)
+    shapes = [(d,), (d,), (a,), (a,), *[(3, layout.units.action_features)] * 2]
+    numbers = (np.zeros((rows, *shape)) for shape in shapes)
+    return history, Inputs(
+        slot, np.zeros((rows, layout.sensors.size)), step, np.ones(rows, bool), seen, *numbers
+    )
+
+
+@kernel
+def take_in(pinned: Pinned, count: int) -> None:
+    """Also clears the compiled signals' readings, which lie from ``compiled`` on, and marks broken steps."""
+    units, bounds, owners, causes, history, inputs, proposed, previous, readings, compiled, out = pinned.value
+    for row in range(count):
+        slot = inputs.slot[row]
+        step, fresh, state, plausible = (
+            history.steps[slot],
+            history.fresh[slot],
+            inputs.states[row],
+            history.plausible[slot],
+        )
+        if fresh:
+            history.known[slot], plausible[:] = 0, 0.0
+        for i in range(compiled, readings.shape[1]):
+            readings[row, np.uint64(i)] = 0.0
+
+        column = read_state(units, inputs.observations, row, state)
+        for j in range(len(state)):
+            history.states[slot, step % HISTORY, j] = state[j]
+            if bounds[0, j] <= state[j] <= bounds[1, j]:
+                plausible[j] = state[j]
+            inputs.plausible[row, j] = plausible[j]
+        sound = read_control(units, previous, row, inputs.executed[row]) or fresh
+        sound &= read_control(units, proposed, row, inputs.proposed[row])
+        for k in range(proposed.shape[1]):
+            history.controls[slot, (step - 1) % HISTORY, k] = inputs.executed[row, k]
+            previous[row, k] = proposed[row, k]
+
+        out.cause[row], out.sensor[row], known = -1, -1, history.known[slot]
+        if column >= 0 or not sound:
+            which, known = int(column < 0), -1
+            out.cause[row], out.sensor[row] = causes.signal[which], owners[column] if column >= 0 else -1
+            if causes.position[which] >= 0:
+                readings[row, causes.position[which]] = np.inf
+        inputs.step[row], inputs.fresh[row], inputs.known[row] = step, fresh, known
+        history.steps[slot], history.fresh[slot], history.known[slot] = step + 1, False, known + 1

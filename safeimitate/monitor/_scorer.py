@@ -1,0 +1,176 @@
+"""Fitted signals and their statistic: all that gives verdicts, and the replay of recorded episodes."""
+
+import dataclasses
+import functools
+import itertools
+import threading
+from collections.abc import Iterator, Mapping, Set
+from typing import Any, Self
+
+import numpy as np
+
+from safeimitate.models import Clone, Encoded, Layout, Lazy
+from safeimitate.monitor._batch import CAUSES, Batch
+from safeimitate.signals import FittedSignal, OwnSignal
+from safeimitate.statistic import Statistic, lay_out
+
+_CHUNK_VALUES = 2**15  # readings in one chunk of a replay, which then stays in the processor's cache
+
+
+@dataclasses.dataclass(frozen=True)
+class Scorer:
+    """Never changed, so any number of runs can share it.
+
+    ``signals`` are those that are on. ``built_in`` also has the state and transition signals if they are off,
+    since action sets and safety actions use their models.
+    """
+
+    layout: Layout
+    clone: Lazy[Clone]
+    signals: Mapping[str, FittedSignal]
+    built_in: Mapping[str, Any]
+    statistic: Statistic = None  # type: ignore[assignment]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_threads"}
+
+    def replace(self, **fields: Any) -> Self:
+        return dataclasses.replace(self, **fields)
+
+    @functools.cached_property
+    def names(self) -> tuple[str, ...]:
+        """What a verdict's cause can be, beginning with the signals."""
+        return tuple(dict.fromkeys([*self.signals, *CAUSES]))
+
+    @functools.cached_property
+    def positions(self) -> dict[tuple[str, str], range]:
+        """Where each signal's each reading lies in a step's row. Those written in Python come first."""
+        found, end = {}, 0
+        for name, signal in sorted(self.signals.items(), key=lambda item: item[1].compiled):
+            for key, reading in signal.readings.items():
+                found[name, key] = range(end, end := end + len(reading.sensors))
+        return found
+
+    @functools.cached_property
+    def owners(self) -> np.ndarray:
+        """The signal at each position."""
+        return np.array([self.names.index(name) for (name, _), own in self.positions.items() for _ in own])
+
+    @property
+    def sensors(self) -> np.ndarray:
+        """The sensor at each position, or -1."""
+        readings = {name: signal.readings for name, signal in self.signals.items()}
+        return np.concatenate([readings[name][key].sensors for name, key in self.positions])
+
+    @functools.cached_property
+    def values(self) -> dict[str, int]:
+        """The position of each signal's own value, which is its first reading."""
+        return {name: int(np.argmax(self.owners == index)) for index, name in enumerate(self.signals)}
+
+    @functools.cached_property
+    def scalars(self) -> dict[tuple[str, str], int]:
+        """The positions of the readings that are one number, and so are kept in a trace."""
+        readings = {name: signal.readings for name, signal in self.signals.items()}
+        places = self.positions.items()
+        return {
+            (name, key): own.start for (name, key), own in places if not np.ndim(readings[name][key].sensor)
+        }
+
+    def _declared(self) -> Iterator[tuple[int, int, str, Any]]:
+        for index, (name, signal) in enumerate(self.signals.items()):
+            for key, reading in signal.readings.items():
+                if reading.spans:
+                    yield self.positions[name, key].start, index, reading.kind or signal.kind, reading
+
+    @property
+    def kinds(self) -> list[str]:
+        """The kinds of evidence among which α is shared; none if there is only one."""
+        return (
+            list(dict.fromkeys(kind for _, _, kind, _ in self._declared()))
+            if self.statistic.kinds > 1
+            else []
+        )
+
+    def laid_out(self) -> Self:
+        """With new channels for all that the signals declare, which are yet to be measured."""
+        declared = list(self._declared())
+        kinds = list(dict.fromkeys(kind for _, _, kind, _ in declared))
+        channels = lay_out((first, index, kinds.index(kind), own) for first, index, kind, own in declared)
+        return self.replace(statistic=Statistic.unranked(channels))
+
+    def positions_of(self, readings: Mapping[tuple[str, str], Any]) -> np.ndarray:
+        """For each position in another row, which holds these readings, the one here or else -1."""
+        found = ((self.positions.get(key, ()), len(own)) for key, own in readings.items())
+        return np.array(
+            [at for own, size in found for at in (own if len(own) == size else [-1] * size)], np.int64
+        )
+
+    def only(self, names: Set[str]) -> Self:
+        """With every other signal off."""
+        twin = self.replace(signals={name: signal for name, signal in self.signals.items() if name in names})
+        statistic = self.statistic.only([self.names.index(name) for name in twin.signals])
+        return twin.replace(statistic=statistic.moved(twin.positions_of(self.positions)))
+
+    def at_level(self, level: float) -> "Scorer":
+        return self.replace(statistic=self.statistic.ranked(level=level))
+
+    @property
+    def folds(self) -> tuple["Scorer", ...]:
+        """The scorers that give the verdict: more than one only with cross-fitting."""
+        return (self,)
+
+    @property
+    def level(self) -> float:
+        return self.statistic.ranking.level
+
+    @functools.cached_property
+    def threshold(self) -> float:
+        return float(np.mean([fold.statistic.threshold for fold in self.folds]))
+
+    def batch(self, slots: int) -> Batch:
+        return Batch(self, slots)
+
+    @functools.cached_property
+    def _threads(self) -> threading.local:
+        return threading.local()
+
+    def chunks(
+        self, encoded: Encoded, first_step: int = 0, released: Set[int] = frozenset()
+    ) -> Iterator[tuple[slice, Batch]]:
+        """Step through recorded steps. The first rows of the batch hold each part's readings and verdicts.
+
+        The steps count from ``first_step``, and the alarm is dropped before each of those ``released``. Where
+        there are only numbers and no episode, the user's own signals stay silent.
+        """
+        episode, steps = encoded
+        own = [signal for signal in self.signals.values() if isinstance(signal, OwnSignal)]
+        values = {self.values[signal.name]: signal.values(episode) for signal in own if episode is not None}
+        if not hasattr(self._threads, "batch"):
+            self._threads.batch = Batch(self, 1, max(_CHUNK_VALUES // len(self.owners), 32))
+        batch, length = self._threads.batch, len(steps.actions)
+        if own and episode is None:
+            batch.readings[:, self.statistic.channels.position] = self.statistic.channels.centre
+        batch.reset(0, first_step)
+        for first, end in itertools.pairwise(
+            sorted({*range(0, length, len(batch.readings)), *released, length})
+        ):
+            n, part = end - first, slice(first, end)
+            if first in released:
+                batch.release(0)
+            batch.observations[:n], batch.proposed[:n] = steps.observations[part], steps.proposed[part]
+            batch.previous[0], batch.previous[1:n] = steps.actions[first - 1], steps.actions[first : end - 1]
+            for at, numbers in values.items():
+                batch.readings[:n, at : at + numbers.shape[1]] = numbers[part]
+            batch.step(n)
+            yield part, batch
+
+    def replay(self, encoded: Encoded, **options: Any) -> dict[str, np.ndarray]:
+        """The fields of `Verdicts` at every step, and under "readings" the `scalars`."""
+        out, scalars = {}, [*self.scalars.values()]
+        for part, batch in self.chunks(encoded, **options):
+            n = part.stop - part.start
+            for name, rows in (batch.verdicts._asdict() | {"readings": batch.readings[:n, scalars]}).items():
+                if not part.start:
+                    out[name] = np.empty((len(encoded.steps.actions), *rows.shape[1:]), rows.dtype)
+                out[name][part] = rows[:n]
+        return out

@@ -1,0 +1,218 @@
+"""What a calibration can see, found by writing standard faults into excerpts of its own episodes."""
+
+import bisect
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from safeimitate.models import Encoded, Layout, Steps
+from safeimitate.monitor._scorer import Scorer
+
+WITHIN = 25  # steps from a fault's onset to an alarm that counts
+_LEAD = 12  # steps before the onset, in which the averages settle
+_EXCERPTS, _SHARE = 10, 0.8  # a fault is caught if it is in this share of the excerpts
+_SIZES = 2.0 ** np.linspace(-14, 7, 127)  # in standard deviations of the demonstrations
+_GROSS, _MOST_TRIED = 100.0, 6
+_MOST_SHOWN = 40
+
+
+class Unit(NamedTuple):
+    """An episode, or a stretch of it."""
+
+    episode: int
+    first: int
+    end: int
+
+
+class Excerpts(NamedTuple):
+    """Nominal steps as numbers, end to end, in parts of ``lengths`` that begin at the steps ``firsts``."""
+
+    steps: Steps
+    lengths: np.ndarray
+    firsts: np.ndarray
+
+
+def keep_excerpts(layout: Layout, given: Sequence[Encoded], units: Sequence[Unit]) -> Excerpts:
+    """From early, middle and late in the episodes."""
+    kept, firsts = [], []
+    for place, at in enumerate(np.linspace(0, len(units) - 1, min(len(units), _EXCERPTS)).astype(int)):
+        index, first, end = units[at]
+        steps = given[index].steps
+        first += max(end - first - _LEAD - WITHIN - 1, 0) * (3 * place % _EXCERPTS) // (_EXCERPTS - 1)
+        own = Steps(*(part[first : min(first + _LEAD + WITHIN + 1, len(steps.actions))] for part in steps))
+        if Encoded(given[index].episode, own).is_sound(layout.units):
+            kept.append(own)
+            firsts.append(first)
+    joined = (np.concatenate([part[:0], *(own[i] for own in kept)]) for i, part in enumerate(given[0].steps))
+    return Excerpts(
+        Steps(*joined), np.array([len(own.actions) for own in kept], np.int64), np.array(firsts, np.int64)
+    )
+
+
+class SensorSensitivity(NamedTuple):
+    """The least faults of one sensor that are caught, in its own units; infinite if none is.
+
+    Attributes:
+        jump: A sudden, lasting offset.
+        drift: An offset that grows by this much each step.
+        noise: The standard deviation of added white noise.
+        stuck: Whether a frozen reading is caught. A discrete sensor has only this, and NaN for the others.
+    """
+
+    jump: float
+    drift: float
+    noise: float
+    stuck: bool
+
+
+_FAULTS: dict[str, Callable[[int, int], np.ndarray]] = {
+    "jump": lambda trial, steps: np.full(steps, (-1.0) ** trial),
+    "drift": lambda trial, steps: (-1.0) ** trial * np.arange(1, steps + 1),
+    "noise": lambda trial, steps: np.random.default_rng(trial).normal(size=steps),
+}
+
+
+class Sensitivity(Mapping[str, SensorSensitivity]):
+    """By sensor name, the least faults that the built-in signals catch. Prints as a table.
+
+    Each sensor is measured when it is first asked for. The recorded actions stay as they were, so a real
+    fault, to which the policy reacts, is often caught sooner.
+    """
+
+    def __init__(self, scorer: Scorer, excerpts: Excerpts) -> None:
+        self._scorer, self._excerpts, names = scorer, excerpts, scorer.layout.sensors.names
+        self._sensors = {names[owner]: owner for owner in scorer.layout.owners.tolist()}
+        self._found: dict[str, SensorSensitivity] = {}
+
+    def _alarms(self, steps: Steps, first: int) -> bool:
+        return bool(self._scorer.replay(Encoded(None, steps), first_step=first)["cause"][-1] >= 0)  # type: ignore[arg-type]
+
+    @functools.cached_property
+    def _trials(self) -> list[tuple[Steps, int]]:
+        """The excerpts that raise no alarm as they are, each with its first step."""
+        steps, lengths, firsts = self._excerpts
+        parts = [Steps(*(part[a:b] for part in steps)) for a, b in itertools.pairwise([0, *lengths.cumsum()])]
+        return [trial for trial in zip(parts, firsts.tolist(), strict=True) if not self._alarms(*trial)]
+
+    def catches(self, columns: np.ndarray, fault: str, size: float = 0.0, share: float = _SHARE) -> bool:
+        """Whether this fault, in these columns of the observations, alarms in ``share`` of the trials."""
+        spare = int((1 - share) * len(self._trials) + 1e-9)
+        for trial, (steps, first) in enumerate(self._trials):
+            seen = steps.observations.copy()
+            onset = min(_LEAD, len(seen) // 3)
+            if fault == "stuck":
+                seen[onset:, columns] = seen[max(onset - 1, 0), columns]
+            else:
+                seen[onset:, columns] += size * _FAULTS[fault](trial, len(seen) - onset)[:, None]
+            if (spare := spare - (not self._alarms(steps._replace(observations=seen), first))) < 0:
+                return False
+        return True
+
+    def _least(self, columns: np.ndarray, fault: str, unit: float) -> float:
+        if len(columns) > 1:
+            return np.nan
+        at = bisect.bisect_left(_SIZES, True, key=lambda size: self.catches(columns, fault, size * unit))
+        return float(_SIZES[at] * unit) if at < len(_SIZES) else np.inf
+
+    def __getitem__(self, name: str) -> SensorSensitivity:
+        if name not in self._found:
+            if name not in self:
+                raise KeyError(name)
+            own, units = self._scorer.layout.owners == self._sensors[name], self._scorer.layout.units
+            least = {fault: self._least(units.columns[own], fault, units.scale[own][0]) for fault in _FAULTS}
+            self._found[name] = SensorSensitivity(**least, stuck=self.catches(units.columns[own], "stuck"))
+        return self._found[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._sensors and bool(self._trials)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._sensors if self._trials else ())
+
+    def __len__(self) -> int:
+        return len(self._sensors) if self._trials else 0
+
+    @property
+    def shown(self) -> dict[str, SensorSensitivity]:
+        """The first sensors, as many as a table should hold."""
+        return {name: self[name] for name in itertools.islice(self, _MOST_SHOWN)}
+
+    @property
+    def caption(self) -> str:
+        if not self:
+            return "The sensitivity is unknown: there are no quiet episodes to try. Calibrate again."
+        return (
+            f"The least faults that the built-in signals catch within {WITHIN} steps, in {_SHARE:.0%} of "
+            f"{len(self._trials)} trials, in each sensor's own units"
+            + (f" (the first {_MOST_SHOWN} sensors of {len(self)})." if len(self) > _MOST_SHOWN else ".")
+        )
+
+    @property
+    def table(self) -> list[list[str]]:
+        """`shown` as text, with a heading."""
+        words = {"inf": "missed", "nan": "-"}
+        return [["sensor", "jump", "drift per step", "noise", "stuck"]] * bool(self) + [
+            [
+                name,
+                *(words.get(text := f"{size:.2g}", text) for size in own[:3]),
+                "caught" if own.stuck else "missed",
+            ]
+            for name, own in self.shown.items()
+        ]
+
+    def __repr__(self) -> str:
+        widths = [max(map(len, column)) for column in zip(*self.table, strict=True)]
+        return "\n".join(
+            [self.caption, *("  ".join(map(str.ljust, row, widths)).rstrip() for row in self.table)]
+        )
+
+
+def _culprit(scorer: Scorer, encoded: Encoded, unit: Unit, heights: np.ndarray) -> tuple[str, int]:
+    """What is strangest in a ranked episode, and the step at which its statistic peaks."""
+    layout, channels = scorer.layout, scorer.statistic.channels
+    out = {name: values[unit.first : unit.end] for name, values in scorer.replay(encoded).items()}
+    step = int(out["statistic"].argmax())
+    with np.errstate(invalid="ignore", over="ignore"):
+        states = np.nan_to_num(
+            np.abs(layout.units.states(encoded.steps.observations[[unit.first + step]])), nan=np.inf
+        )
+    sensor = layout.owners[states.argmax()]
+    if out["statistic"][step] == np.inf:
+        name = scorer.names[out["evidence"][step].argmax()]
+        what = f"the sensor {layout.sensors.names[sensor]}" if name == "state" else f"the {name} signal"
+        return f"{what} is not finite (NaN or infinite)", unit.first + step
+    if (channels.sensor >= 0).any():
+        sensor = channels.sensor[np.where(channels.sensor >= 0, heights, -np.inf).argmax()]
+    signal = scorer.names[channels.signal[heights.argmax()]]
+    return (
+        f"the sensor {layout.sensors.names[sensor]} ({signal} signal) is unlike any other episode's",
+        unit.first + step,
+    )
+
+
+def refuse_if_blind(
+    scorer: Scorer, excerpts: Excerpts, given: Sequence[Encoded], ranked: Sequence[Unit], heights: np.ndarray
+) -> None:
+    """Refuse a calibration under which even a gross jump goes unseen. ``heights`` go by ranked unit."""
+    peaks = np.concatenate([fold.statistic.peaks for fold in scorer.folds])
+    allowed = round(scorer.level * (len(peaks) + 1))
+    if np.isinf(peaks).sum() < allowed:
+        units, sensitivity = scorer.layout.units, Sensitivity(scorer, excerpts)
+        tried = np.unique(np.linspace(0, len(units.columns) - 1, _MOST_TRIED).astype(int))
+        watching = any(scorer.signals.get(name) is scorer.built_in[name] for name in ("state", "transition"))
+        seen = (sensitivity.catches(units.columns[[j]], "jump", _GROSS * units.scale[j], 0.5) for j in tried)
+        if not watching or sum(seen) >= len(tried) / 2:
+            return
+    folds = [fold for fold in scorer.folds for _ in fold.statistic.peaks]
+    blamed = []
+    for at in np.argsort(-peaks)[: min(allowed, 3)]:
+        what, step = _culprit(folds[at], given[ranked[at].episode], ranked[at], heights[at])
+        blamed.append(f"In episode {ranked[at].episode}, near step {step}, {what}.")
+    raise ValueError(
+        f"This calibration is refused: it could not see even a jump of {_GROSS:g} standard deviations. "
+        f"{' '.join(blamed)} If that was a fault, repair or drop the episode. If it is normal, calibrate on "
+        "more episodes, raise alpha, or leave the sensor out with ignore=."
+    )

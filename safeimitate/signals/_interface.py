@@ -1,0 +1,83 @@
+"""The one interface behind every signal, built in or a user's."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from safeimitate._pinned import Stage
+from safeimitate.models import Encoded, Inputs, Layout
+from safeimitate.statistic import Reading
+from safeimitate.storage import Arrays, flatten, rebuild
+
+
+class Data(NamedTuple):
+    """Episodes to learn from, others to check that on, and any that are known to have failed."""
+
+    train: Sequence[Encoded]
+    held_out: Sequence[Encoded]
+    failures: Sequence[Encoded] = ()
+
+
+class Empty(NamedTuple):
+    """The weights of a signal that learns nothing."""
+
+
+@dataclasses.dataclass(frozen=True)
+class FittedSignal:
+    """What a signal has learned. It is never changed, so any number of runs can share it.
+
+    A built-in signal subclasses this. It names its readings in `declare`, and its ``step`` is a kernel
+    ``(pinned, count)``, with ``units, weights, memory, inputs, readings, at = pinned.value``. For each row of
+    ``inputs`` that is finite it writes ``readings[row, at.name]``, or ``at.name + j`` for a vector's member
+    j. What it does not write is 0.
+    """
+
+    layout: Layout
+    weights: Any = Empty()  # noqa: RUF009 (immutable)
+
+    name: ClassVar[str]
+    step: ClassVar[Callable[..., None]]
+    Weights: ClassVar[type] = Empty  # a named tuple of arrays, which is what a file holds
+    kind: ClassVar[str] = "faults"  # each kind of evidence has its share of α
+    needs_clone: ClassVar[bool] = False  # whether it reads the clone's beliefs
+    compiled: ClassVar[bool] = True  # if not, its readings are written in Python, before the kernels run
+
+    @classmethod
+    def fit(cls, layout: Layout, data: Data, rng: np.random.Generator) -> Self:
+        """Learn from demonstrations."""
+        return cls(layout)
+
+    def adapt(self, data: Data, rng: np.random.Generator) -> Self:
+        """A copy that has also learned from episodes of the deployed policy, which will not be ranked."""
+        return self
+
+    def declare(self) -> Any:
+        """A named tuple with a `Reading` in each field. The first is the signal's own value."""
+        raise NotImplementedError
+
+    def memory(self, slots: int) -> tuple:
+        """What ``step`` keeps per slot, and its scratch space. It clears a slot at a fresh row."""
+        return ()
+
+    def checked(self) -> Self:
+        """As read from a file: refused unless ``step`` stays in bounds."""
+        return self
+
+    @property
+    def readings(self) -> Mapping[str, Reading]:
+        return self.declare()._asdict()
+
+    def stage(self, memory: tuple, inputs: Inputs, readings: np.ndarray, at: Sequence[int]) -> Any:
+        """What steps a batch, given each reading's position: a `Stage`, or a function of the row count."""
+        positions = type(self.declare())(*at)
+        arguments = self.layout.units, self.weights, memory, inputs, readings, positions
+        return Stage(type(self).step, arguments)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return flatten(weights=self.weights)
+
+    @classmethod
+    def from_arrays(cls, layout: Layout, arrays: Arrays) -> Self:
+        return cls(layout, rebuild(cls.Weights, arrays, "weights")).checked()

@@ -1,0 +1,146 @@
+"""The state signal: how far an observation lies from the demonstrated ones.
+
+A weak policy's successes are about as novel as its failures. Whether a state lies nearer to its past failures
+than to its past successes can often tell them apart, so the signal remembers some of each.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from safeimitate._compile import inlined, kernel
+from safeimitate._pinned import Pinned
+from safeimitate.detectors import neighbour_distance
+from safeimitate.models import Layout
+from safeimitate.signals._interface import Data, FittedSignal
+from safeimitate.statistic import Reading
+from safeimitate.storage import TINY, expect, require
+
+# A bounded number of landmarks keeps a step's cost the same however many demonstrations there are.
+_LANDMARKS, _CANDIDATES = 512, 20_000
+_REMEMBERED, _NEIGHBOURS = 768, 3
+_STATIC_MARGIN = 3.0  # demonstrated ranges by which a static sensor may drift before it counts as novel
+
+
+class _Weights(NamedTuple):
+    """Only what lies outside [``free_low``, ``free_high``] is novel; both are 0 but for static sensors."""
+
+    free_low: np.ndarray
+    free_high: np.ndarray
+    start_centre: np.ndarray
+    start_spread: np.ndarray
+    # Each (columns, n). The last two are the deployed policy's states, and may be empty.
+    landmarks: np.ndarray
+    successes: np.ndarray
+    failures: np.ndarray
+
+
+class _Readings(NamedTuple):
+    distance: Any
+    start: Any
+    near_failure: Any
+
+
+def _spread_out(states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Half at random, which follows the density; half farthest first, which covers what is rare."""
+    states = states[rng.permutation(len(states))[:_CANDIDATES]].astype(np.float32)
+    gaps, chosen = np.full(len(states), np.inf), []
+    for index in range(min(_LANDMARKS, len(states))):
+        chosen.append(index if index < _LANDMARKS // 2 else int(gaps.argmax()))
+        offsets = states - states[chosen[-1]]
+        gaps = np.minimum(gaps, np.einsum("ij,ij->i", offsets, offsets))
+    return np.ascontiguousarray(states[chosen].T)
+
+
+@inlined
+def _distance(weights: _Weights, state: np.ndarray, point: np.ndarray, work: np.ndarray) -> float:
+    """The distance to the nearest landmark. Leaves the counted part of ``state`` in ``point``."""
+    for j in range(len(state)):
+        point[j] = state[j] - min(max(state[j], weights.free_low[j]), weights.free_high[j])
+    return neighbour_distance(weights.landmarks, point, 1, work)
+
+
+@kernel
+def _step(pinned: Pinned, count: int) -> None:
+    _, weights, (point, work), inputs, readings, at = pinned.value
+    for row in range(count):
+        if inputs.known[row] < 0:
+            continue
+        out, state = readings[row], inputs.states[row]
+        out[at.distance] = _distance(weights, state, point, work)
+        for j in range(len(point) if inputs.step[row] == 0 else 0):
+            out[at.start] = max(
+                out[at.start], abs(point[j] - weights.start_centre[j]) / weights.start_spread[j]
+            )
+        if weights.failures.size:
+            for j in range(len(state)):
+                point[j] = state[j]
+            to_successes = neighbour_distance(weights.successes, point, _NEIGHBOURS, work)
+            to_failures = neighbour_distance(weights.failures, point, _NEIGHBOURS, work)
+            out[at.near_failure] = np.log((to_successes + 1e-3) / (to_failures + 1e-3))
+
+
+class State(FittedSignal):
+    name, step, Weights = "state", _step, _Weights
+
+    @classmethod
+    def fit(cls, layout: Layout, data: Data, rng: np.random.Generator) -> Self:
+        episodes, static = layout.states(data.train), layout.units.static
+        states = np.concatenate(episodes)
+        least, most = states.min(axis=0), states.max(axis=0)
+        margin = _STATIC_MARGIN * (most - least)
+        free = np.where(static, least - margin, 0.0), np.where(static, most + margin, 0.0)
+        starts = np.array([rows[0] - rows[0].clip(*free) for rows in episodes])
+        # A few starts say little about their spread, so it leans towards that of all states.
+        spread = starts.std(axis=0) + 0.02 + 1 / len(starts)
+        landmarks, none = (
+            _spread_out(states - states.clip(*free), rng),
+            np.zeros((len(static), 0), np.float32),
+        )
+        return cls(layout, _Weights(*free, starts.mean(axis=0), spread, landmarks, none, none))
+
+    def adapt(self, data: Data, rng: np.random.Generator) -> Self:
+        if not data.failures:
+            return self
+        # Equal numbers of both make their distances comparable.
+        both = [np.concatenate(self.layout.states(part)) for part in (data.train, data.failures)]
+        count = min(_REMEMBERED, *map(len, both))
+        drawn = (states[rng.choice(len(states), count, replace=False)] for states in both)
+        successes, failures = (np.ascontiguousarray(states.T, np.float32) for states in drawn)
+        return dataclasses.replace(
+            self, weights=self.weights._replace(successes=successes, failures=failures)
+        )
+
+    def declare(self) -> Any:
+        # One sensor at an error code keeps the distance high for as long as it stays, so the limit is fixed.
+        return _Readings(
+            distance=Reading(steps=(1, 12), floor=0.1, growth=0.0),
+            start=Reading(floor=1.0),
+            near_failure=Reading(steps=[6] * bool(self.weights.failures.size), floor=0.1, kind="failures"),
+        )
+
+    def memory(self, slots: int) -> tuple:
+        (columns, landmarks), failures = self.weights.landmarks.shape, self.weights.failures.shape[1]
+        return np.zeros(columns, np.float32), np.zeros(max(landmarks, failures) + _NEIGHBOURS, np.float32)
+
+    def distances(self, states: Sequence[np.ndarray]) -> np.ndarray:
+        """To the nearest landmark, for (n, columns) states in standard units."""
+        scratch = self.memory(1)
+        return np.array([_distance(self.weights, state, *scratch) for state in np.ascontiguousarray(states)])
+
+    def novelty(self, states: Any) -> np.ndarray:
+        """The signal's own value for such states."""
+        return self.distances(states)
+
+    def checked(self) -> Self:
+        weights, d = self.weights, len(self.layout.owners)
+        expect("the state signal", float, (d,), weights.free_low, weights.free_high, weights.start_centre)
+        expect("the state signal", float, (d,), weights.start_spread, low=TINY)
+        expect("the state signal", np.float32, (d, max(weights.landmarks.size // d, 1)), weights.landmarks)
+        expect(
+            "a past failure", np.float32, (d, weights.failures.size // d), weights.successes, weights.failures
+        )
+        require((weights.free_low <= weights.free_high).all(), "a range")
+        return self

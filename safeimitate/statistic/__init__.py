@@ -1,0 +1,21 @@
+"""From a step's readings to one number and its p-value. Nothing here knows a signal by name."""
+
+from safeimitate.statistic._channels import Channels, Reading, lay_out, measured, raise_peaks
+from safeimitate.statistic._scales import Scales, offsets, phase_edges, records, widths
+from safeimitate.statistic._statistic import Statistic
+from safeimitate.statistic._step import Verdicts
+
+__all__ = [
+    "Channels",
+    "Reading",
+    "Scales",
+    "Statistic",
+    "Verdicts",
+    "lay_out",
+    "measured",
+    "offsets",
+    "phase_edges",
+    "raise_peaks",
+    "records",
+    "widths",
+]

@@ -1,0 +1,160 @@
+"""Readings, and the channels that watch them: each channel is a moving average of one limited reading."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from safeimitate._compile import inlined, kernel
+
+_LEAST_WIDTH = 1.4
+_SLOPE = 0.04  # past its cap a value still grows, by this share for each factor of e
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """How one of a signal's numbers is watched. Higher is stranger.
+
+    Attributes:
+        steps: How many steps it is averaged over. Give several to watch it on several time scales, or none
+            to have it only shown.
+        signed: Whether falling is as suspect as rising.
+        sensor: The sensor to blame for its alarm, by name or index.
+        floor: The least size of its usual peaks, in its own units. Changes far below this raise no alarm,
+            however still it was in calibration.
+        smoothing: The steps of a first, short average, which keeps sensor noise out of the second.
+
+    >>> Reading(steps=(1, 10), signed=True, sensor="obs[2]").spans
+    (1, 10)
+    """
+
+    steps: int | Sequence[int] = 1
+    signed: bool = False
+    sensor: Any = None
+    floor: float = 0.0
+    smoothing: int = 1
+    _: dataclasses.KW_ONLY
+    # The rest is for built-in signals. A reading is a vector where ``sensor`` is an array, with -1 for none.
+    where: Any = True  # the vector's members that are watched
+    kind: str | None = None  # of evidence, if not the signal's own
+    limit: float = 4.0  # on its distance from its centre, in usual peaks
+    growth: float = 1.3  # of the limit, for each step that stays past it
+    ceiling: float = 3.0  # on its height
+
+    def __post_init__(self) -> None:
+        if not all(
+            isinstance(span, int | np.integer) and span >= 1 for span in (*self.spans, self.smoothing)
+        ):
+            raise ValueError(f"steps and smoothing must be whole numbers of steps, at least 1; got {self}.")
+        if not (isinstance(self.floor, int | float | np.number) and 0 <= self.floor < np.inf):
+            raise ValueError(f"floor must be a finite number, 0 or more, got {self.floor!r}.")
+
+    @property
+    def spans(self) -> tuple[int, ...]:
+        return tuple(self.steps) if isinstance(self.steps, Iterable) else (self.steps,)
+
+    @property
+    def sensors(self) -> np.ndarray:
+        """The index of each member's sensor."""
+        return np.atleast_1d(-1 if self.sensor is None else self.sensor)
+
+
+class Channels(NamedTuple):
+    """One entry per channel. Those of one signal and kind lie together."""
+
+    position: np.ndarray  # of its reading in a step's row of readings
+    signal: np.ndarray
+    kind: np.ndarray
+    sensor: np.ndarray  # to blame, or -1
+    precedence: np.ndarray  # whether it is named as the cause before higher channels, if it alarms too
+    signed: np.ndarray
+    smoothing: np.ndarray
+    rate: np.ndarray
+    growth: np.ndarray
+    ceiling: np.ndarray
+    # Until `measured`, the next two hold the reading's own `limit` and `floor`.
+    limit: np.ndarray
+    least_width: np.ndarray
+    centre: np.ndarray
+
+    def where(self, kept: np.ndarray) -> "Channels":
+        return Channels(*(field[kept] for field in self))
+
+
+def lay_out(readings: Iterable[tuple[int, int, int, Reading]]) -> Channels:
+    """The channels for readings, each given after its first position, its signal and its kind."""
+    blocks = []
+    for first, signal, kind, reading in sorted(readings, key=lambda entry: entry[1:3]):
+        members = np.flatnonzero(np.broadcast_to(reading.where, reading.sensors.shape))
+        sensors = reading.sensors[members]
+        for span in reading.spans:
+            rates = 1 / reading.smoothing, 1 / span
+            sizes = (
+                float(reading.growth),
+                float(reading.ceiling),
+                float(reading.limit),
+                float(reading.floor),
+                0.0,
+            )
+            named = first + members, signal, kind, sensors, sensors >= 0, bool(reading.signed)
+            blocks.append(np.broadcast_arrays(*named, *rates, *sizes))
+    return Channels(*map(np.concatenate, zip(*blocks, strict=True)))
+
+
+def measured(channels: Channels, means: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> Channels:
+    """With centres and limits from nominal episodes' mean, least and greatest (episodes, readings)."""
+    centre = np.median(means, axis=0)
+    usual = np.median(np.maximum(highs - centre, centre - lows), axis=0)[channels.position]
+    usual = np.maximum(usual, channels.least_width)
+    usual[usual == 0] = 1.0
+    # Averaging shrinks a spike by the span, so this bounds its height, however still the channel has been.
+    span = 1 / channels.rate + 1 / channels.smoothing - 1
+    least_width = usual * np.minimum(_LEAST_WIDTH / span, 0.6)
+    return channels._replace(
+        centre=centre[channels.position], limit=channels.limit * usual, least_width=least_width
+    )
+
+
+@inlined
+def capped(value: Any, cap: Any) -> Any:
+    """``value`` up to ``cap``, and beyond it hardly more: the order of values is kept."""
+    return np.minimum(value, cap) * (1 + _SLOPE * np.log(np.maximum(value / cap, 1.0)))
+
+
+@inlined
+def advance(channels: Channels, readings: np.ndarray, memory: np.ndarray, levels: np.ndarray) -> None:
+    """Take in one step's readings, and write each channel's level.
+
+    ``memory`` is (3, channels): the two averages, and the size of the last reading. A reading far from its
+    centre is cut to a limit, which grows while it stays there: persistence counts for more than size.
+    """
+    n, beyond = len(levels), False
+    for c in range(n):
+        levels[c] = readings[np.uint64(channels.position[c])] - channels.centre[c]
+    for c in range(n):
+        limit = max(channels.limit[c], channels.growth[c] * memory[2, c])
+        memory[2, c] = min(abs(levels[c]), limit)
+        beyond |= abs(levels[c]) > limit
+    for c in range(n if beyond else 0):
+        if abs(levels[c]) > memory[2, c]:
+            levels[c] = np.copysign(capped(abs(levels[c]), memory[2, c]), levels[c])
+    for c in range(n):
+        memory[0, c] += channels.smoothing[c] * (levels[c] - memory[0, c])
+    for c in range(n):
+        memory[1, c] += channels.rate[c] * (memory[0, c] - memory[1, c])
+    for c in range(n):
+        levels[c] = abs(memory[1, c]) if channels.signed[c] else memory[1, c]
+
+
+@kernel
+def raise_peaks(
+    channels: Channels, readings: np.ndarray, bins: np.ndarray, memory: np.ndarray, peaks: np.ndarray
+) -> None:
+    """Advance through (steps, readings), and keep each channel's highest level in ``peaks[bins[step]]``."""
+    levels = np.zeros(len(channels.rate))
+    for t in range(len(readings)):
+        advance(channels, readings[t], memory, levels)
+        own = peaks[bins[t]]
+        for c in range(len(levels)):
+            own[c] = max(own[c], levels[c])

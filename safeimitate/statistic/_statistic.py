@@ -1,0 +1,155 @@
+"""Channels, their scales and their ranking, as one object."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from safeimitate._pinned import Stage
+from safeimitate.statistic._channels import Channels, capped
+from safeimitate.statistic._ranking import Ranking, thresholds
+from safeimitate.statistic._scales import Scales
+from safeimitate.statistic._step import Memory, Rule, Verdicts, decide, shown
+from safeimitate.storage import TINY, Arrays, expect, flatten, rebuild, require
+
+# An episode that equals a ranked one must tie with it, however the kernel rounds.
+_ROUNDING = 1 + 1e-9
+
+
+def _run_starts(*keys: np.ndarray) -> np.ndarray:
+    changes = np.any([key[1:] != key[:-1] for key in keys], axis=0)
+    return np.flatnonzero(np.append(True, changes))
+
+
+@dataclasses.dataclass(frozen=True)
+class Statistic:
+    """Unless α is ``shared`` among the kinds, each has a p-value of its own, for the caller to combine."""
+
+    channels: Channels
+    scales: Scales
+    ranking: Ranking
+    shared: bool = True
+
+    @classmethod
+    def unranked(cls, channels: Channels, scales: Scales | None = None) -> "Statistic":
+        """One that raises no alarm."""
+        ones = np.ones((1, len(channels.rate)))
+        none = np.zeros((0, channels.signal.max() + 1, channels.kind.max() + 1))
+        scales = scales or Scales(np.zeros(0, np.int64), 0 * ones, ones)
+        return cls(channels, scales, Ranking(none, none, 0.0, 0.0, 0))
+
+    def ranked(self, **fields: Any) -> "Statistic":
+        return dataclasses.replace(self, ranking=self.ranking._replace(**fields))
+
+    def scores(self, heights: np.ndarray, broken: np.ndarray) -> np.ndarray:
+        """`Ranking.scores` from each episode's greatest heights, (episodes, channels)."""
+        starts = _run_starts(self.channels.signal, self.channels.kind)
+        heights = capped.py_func(heights, self.channels.ceiling)  # type: ignore[attr-defined]
+        scores = np.zeros((len(heights), *self.ranking.scores.shape[1:]))
+        highest = np.maximum.reduceat(heights, starts, axis=1).clip(0) * _ROUNDING
+        scores[:, self.channels.signal[starts], self.channels.kind[starts]] = highest
+        scores[broken] = np.inf
+        return scores
+
+    @functools.cached_property
+    def rule(self) -> Rule:
+        table, ranking = thresholds(self.ranking, self.shared), self.ranking
+        padded = np.pad(table, [(0, 0), (0, 0), (1, 0)], constant_values=-np.inf)
+        critical = np.ascontiguousarray(padded[..., -ranking.exceedances])
+        channels = self.channels
+        ends = np.append(
+            _run_starts(channels.signal, channels.kind, channels.ceiling)[1:], len(channels.rate)
+        )
+        return Rule(channels, ends, self.scales, table, critical, ranking.level, ranking.stretch)
+
+    @property
+    def kinds(self) -> int:
+        return self.ranking.scores.shape[2]
+
+    @property
+    def threshold(self) -> float:
+        """The statistic above which the alarm comes."""
+        return float(self.rule.critical[-1, 0])
+
+    @property
+    def peaks(self) -> np.ndarray:
+        """The statistic's peak in each ranked episode."""
+        moved = [shown(self.rule.critical, -1, kind, 0.0) for kind in range(self.kinds)]
+        return (self.ranking.scores.max(axis=1) + moved).max(axis=1)
+
+    def moved(self, positions: np.ndarray) -> "Statistic":
+        """For rows in which each reading is at another position."""
+        channels = self.channels._replace(position=positions[self.channels.position])
+        return dataclasses.replace(self, channels=channels)
+
+    def only(self, signals: Sequence[int]) -> "Statistic":
+        """With just these signals, in ascending order, numbered anew. Their kinds share all of α."""
+        kept = np.isin(self.channels.signal, signals)
+        channels = self.channels.where(kept)
+        kinds, kind = np.unique(channels.kind, return_inverse=True)
+        channels = channels._replace(signal=np.searchsorted(signals, channels.signal), kind=kind)
+        edges, offset, width = self.scales
+        scales = Scales(edges, offset[:, kept].copy(), width[:, kept].copy())
+        scores, starts = (part[:, signals][..., kinds] for part in self.ranking[:2])
+        return Statistic(channels, scales, self.ranking._replace(scores=scores, starts=starts), self.shared)
+
+    def pooled(self) -> "Statistic":
+        """With all evidence as one kind."""
+        channels = self.channels._replace(kind=0 * self.channels.kind)
+        scores, starts = (part.max(axis=2, keepdims=True) for part in self.ranking[:2])
+        return dataclasses.replace(self, channels=channels).ranked(scores=scores, starts=starts)
+
+    def buffers(self, slots: int, rows: int, signals: int) -> tuple[Memory, Verdicts]:
+        c, kinds = len(self.channels.rate), self.kinds
+        memory = Memory(np.zeros((slots, 3, c)), np.ones((slots, kinds)), np.full((slots, 2), -1))
+        wide = np.zeros((rows, signals)), np.ones((rows, kinds))
+        return memory, Verdicts(*wide, np.zeros(rows), np.ones(rows), np.full(rows, -1), np.full(rows, -1))
+
+    def stage(self, memory: Memory, steps: tuple, readings: np.ndarray, owners: Any, out: Verdicts) -> Stage:
+        """``steps`` is each row's slot, step and whether it is fresh; ``owners`` is each reading's signal."""
+        scratch = np.zeros(len(self.channels.rate)), np.zeros(self.kinds)
+        return Stage(decide, (self.rule, memory, *scratch, *steps, readings, owners, out))
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        arrays = flatten(channels=self.channels, scales=self.scales, ranking=self.ranking)
+        del arrays["channels.signal"], arrays["channels.sensor"]  # the readings tell these
+        return arrays
+
+    @classmethod
+    def from_arrays(
+        cls, arrays: Arrays, positions: np.ndarray, owners: np.ndarray, sensors: np.ndarray
+    ) -> "Statistic":
+        """``positions`` maps the file's to present ones, whose ``owners`` and ``sensors`` follow."""
+        stored = arrays["channels.position"]
+        expect("a channel", np.int64, (max(stored.size, 1),), stored, low=0, high=len(positions) - 1)
+        position = positions[stored]
+        require((position >= 0).all(), "a signal's list of readings")
+        arrays = {
+            **arrays,
+            **flatten(
+                channels={"position": position, "signal": owners[position], "sensor": sensors[position]}
+            ),
+        }
+        channels, scales = rebuild(Channels, arrays, "channels"), rebuild(Scales, arrays, "scales")
+        ranking, c = rebuild(Ranking, arrays, "ranking"), position.shape
+        expect("a channel", np.int64, c, channels.kind, low=0, high=c[0])
+        expect("a channel", bool, c, channels.precedence, channels.signed)
+        expect("a channel's rate", float, c, channels.smoothing, channels.rate, low=TINY, high=1)
+        expect("a channel's limit", float, c, channels.growth, low=0, high=10)
+        expect("a channel's limit", float, c, channels.limit, channels.ceiling, low=TINY, high=np.inf)
+        expect("a channel's scale", float, c, channels.least_width, low=TINY)
+        expect("a channel's scale", float, c, channels.centre)
+        expect("a phase", np.int64, (scales.edges.size,), scales.edges, low=0)
+        expect("a channel's scale", float, (scales.edges.size + 1, *c), scales.offset)
+        expect("a channel's scale", float, scales.offset.shape, scales.width, low=TINY)
+        require((np.diff(channels.signal * (c[0] + 1) + channels.kind) >= 0).all(), "the channels' order")
+        shape = len(set(owners)), len(set(channels.kind))
+        require(shape == (len(set(channels.signal)), channels.kind.max() + 1), "a channel's signal")
+        for part in ranking[:2]:
+            expect("the calibration", float, (*part.shape[:1], *shape), part, low=-np.inf, high=np.inf)
+        require(
+            ranking.level <= 1 and bool(len(ranking.starts)) == bool(ranking.start_share), "the calibration"
+        )
+        return cls(channels, scales, ranking)

@@ -1,0 +1,131 @@
+"""One step of the statistic: from a row of readings to a p-value, and on an alarm to its cause."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from safeimitate._compile import inlined, kernel
+from safeimitate._pinned import Pinned
+from safeimitate.conformal import p_value
+from safeimitate.statistic._channels import Channels, advance, capped
+from safeimitate.statistic._scales import Scales
+
+
+class Rule(NamedTuple):
+    """All that a step reads of the calibration."""
+
+    channels: Channels
+    ends: np.ndarray  # of each run of channels with one signal, kind and ceiling
+    scales: Scales
+    thresholds: np.ndarray  # (strata, kinds, episodes)
+    critical: np.ndarray  # (strata, kinds): the thresholds at the alarm's level
+    level: float
+    stretch: int
+
+
+class Memory(NamedTuple):
+    """Per slot."""
+
+    channels: np.ndarray
+    p_values: np.ndarray  # per kind, the least so far
+    blame: np.ndarray  # the signal and the sensor of the alarm; -1 for none
+
+
+class Verdicts(NamedTuple):
+    """Per row. A step that is known to be broken comes in with its ``cause`` and ``sensor`` set."""
+
+    evidence: np.ndarray  # per signal
+    p_values: np.ndarray  # per kind
+    statistic: np.ndarray
+    p_value: np.ndarray
+    cause: np.ndarray
+    sensor: np.ndarray
+
+
+@inlined
+def shown(critical: np.ndarray, stratum: int, kind: int, height: float) -> float:
+    """A height, moved so that one threshold serves every kind and stratum."""
+    own, common = critical[stratum, kind], critical[-1, 0]
+    return height if own == common else height - own + common
+
+
+@inlined
+def _not_finite(readings: np.ndarray, owners: np.ndarray) -> int:
+    """The first signal with a reading that is not finite, or -1."""
+    total, signal = 0.0, -1
+    for i in range(len(readings)):
+        total += abs(readings[i])
+    for i in range(0 if total < 1e300 else len(readings)):
+        if not abs(readings[i]) < 1e300 and (signal < 0 or owners[i] < signal):
+            signal = owners[i]
+    return signal
+
+
+@inlined
+def _blame(rule: Rule, stratum: int, heights: np.ndarray) -> int:
+    """The highest channel. A faulty sensor disturbs every signal, so those that can name it go first."""
+    channels, best, top, first = rule.channels, 0, -np.inf, False
+    for c in range(len(heights)):
+        height = capped(heights[c], channels.ceiling[c])
+        precedes = channels.precedence[c] and height > rule.critical[stratum, channels.kind[c]]
+        height = shown(rule.critical, stratum, channels.kind[c], height)
+        if (precedes and not first) or (precedes == first and height > top):
+            best, top, first = c, height, precedes
+    return best
+
+
+@inlined
+def _weigh(
+    rule: Rule, step: int, stratum: int, heights: np.ndarray, tops: np.ndarray, evidence: Any
+) -> float:
+    """Turn levels into ``heights``, and find the highest of each kind and signal. Returns the statistic."""
+    phase, begin, statistic = 0, 0, -np.inf
+    for edge in rule.scales.edges:
+        phase += step >= edge
+    offset, width = rule.scales.offset[phase], rule.scales.width[phase]
+    for c in range(len(heights)):
+        heights[c] = (heights[c] - offset[c]) / width[c]
+    for end in rule.ends:
+        best, signal, kind = -np.inf, rule.channels.signal[begin], rule.channels.kind[begin]
+        for c in range(np.uint64(begin), np.uint64(end)):
+            best = heights[c] if heights[c] > best else best
+        best = capped(best, rule.channels.ceiling[begin])
+        tops[kind], begin = max(tops[kind], best), end
+        evidence[signal] = max(evidence[signal], shown(rule.critical, stratum, kind, best))
+        statistic = max(statistic, evidence[signal])
+    return statistic
+
+
+@kernel
+def decide(pinned: Pinned, count: int) -> None:
+    rule, memory, heights, tops, slots, steps, fresh, readings, owners, out = pinned.value
+    for row in range(count):
+        slot, step = slots[row], steps[row]
+        blame, p_values = memory.blame[slot], memory.p_values[slot]
+        if fresh[row]:
+            memory.channels[slot, :, :], blame[:] = 0.0, -1
+        if fresh[row] or (blame[0] < 0 and rule.stretch > 0 and step % rule.stretch == 0):
+            p_values[:] = 1.0
+        stratum = 0 if step < rule.stretch else len(rule.thresholds) - 1
+
+        out.evidence[row, :] = -np.inf
+        broken = out.cause[row] if out.cause[row] >= 0 else _not_finite(readings[row], owners)
+        if broken >= 0:
+            tops[:] = out.statistic[row] = out.evidence[row, broken] = np.inf
+        else:
+            tops[:] = -np.inf
+            advance(rule.channels, readings[row], memory.channels[slot], heights)
+            out.statistic[row] = _weigh(rule, step, stratum, heights, tops, out.evidence[row])
+
+        least = 1.0
+        for kind in range(len(tops)):
+            p = min(p_values[kind], p_value(rule.thresholds[stratum, kind], tops[kind]))
+            out.p_values[row, kind] = p_values[kind] = min(p, rule.level) if broken >= 0 else p
+            least = min(least, p_values[kind])
+        if blame[0] < 0 and least <= rule.level:
+            if broken >= 0:
+                blame[0], blame[1] = broken, out.sensor[row]
+            else:
+                c = _blame(rule, stratum, heights)
+                blame[0], blame[1] = rule.channels.signal[c], rule.channels.sensor[c]
+        out.p_value[row], out.cause[row], out.sensor[row] = least, blame[0], blame[1]
