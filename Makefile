@@ -35,13 +35,13 @@ $(VENV)/bin/pip $(VENV)-imitation/bin/pip: %/bin/pip:
 	$(PYTHON) -m venv $*
 
 $(VENV)/.base: pyproject.toml | $(VENV)/bin/pip
-	$(BIN)/pip install --quiet $(TORCH)
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.dev: $(VENV)/.base
+$(VENV)/.dev: pyproject.toml | $(VENV)/bin/pip
+	$(BIN)/pip install --quiet $(TORCH)
 	$(BIN)/pip install --quiet --editable '.[dev]'
-	touch $@
+	touch $@ $(VENV)/.base
 
 $(VENV)-imitation/.ready: pyproject.toml | $(VENV)-imitation/bin/pip
 	$(@D)/bin/pip install --quiet $(TORCH)
