@@ -20,6 +20,8 @@ MULTICLASS = {
     "yeast": 110,
 }
 REGRESSION = {"abalone": 1, "communities": 183, "concrete": 165, "wine": 186}
+# Numbers that describe no row: a state's code, and a fold for cross-validation.
+NOT_PREDICTIVE = {"communities": ["state", "fold"]}
 SUPPLIED_ONLY = ["yearp"]  # Year Prediction, a regression set
 EVERY_SET = [*MULTICLASS, *REGRESSION, *SUPPLIED_ONLY]
 # The detectors' and the gate's defaults were chosen on these; results on the others are out of sample.
@@ -45,7 +47,8 @@ def _download(name: str, path: Path) -> None:
     data = fetch_ucirepo(id={**MULTICLASS, **REGRESSION}[name]).data
     # Steel Plates Faults has one indicator column per class.
     target = data.targets.idxmax(axis=1) if name == "fault" else data.targets.iloc[:, 0]
-    features = data.features.select_dtypes("number").dropna(axis=1)
+    features = data.features.drop(columns=NOT_PREDICTIVE.get(name, []), errors="ignore")
+    features = features.select_dtypes("number").dropna(axis=1)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_suffix(".partial")
     features.assign(target=target).to_csv(partial, index=False)
