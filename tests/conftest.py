@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,6 +11,20 @@ from safeimitate_envs import TASKS, failed
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("quick")
+
+MUST_NOT_SKIP = re.compile(r"no public data|could not import .(experiments|safeimitate|tests)")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """In CI, a skip for want of the shared folder or of the project's own modules is a failure."""
+    report = yield
+    if os.environ.get("CI") and report.skipped and MUST_NOT_SKIP.search(str(report.longrepr)):
+        report.outcome, report.longrepr = "failed", report.longrepr[2].replace("Skipped", "Needed in CI")
+    return report
+
+
+pytest_make_collect_report = pytest_runtest_makereport
 
 
 @pytest.fixture(scope="session")
