@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from safeimitate._archive._npy import BLOCK, read_arrays, write_array
+from safeimitate._archive._npy import read_arrays, write_array
 from safeimitate._archive._reading import ZIP, check_size, first_bytes, is_pickle, reading
 from safeimitate._archive._writing import atomic_write
 
@@ -22,6 +22,7 @@ HEADER = "header.json"
 
 _MAX_HEADER_BYTES = 256 * 2**20
 _CHECKSUM_BYTES = 8
+_BLOCK = 2**18  # bytes that stay in the cache between being read and being summed
 # The header is the first member, and the kind its first key.
 _START = re.compile(ZIP + rb'.{26}header\.json.*?\{"kind": "(\w+)"', re.DOTALL)
 
@@ -97,8 +98,8 @@ def _checksum(file: IO[bytes]) -> bytes:
     end = file.seek(-_CHECKSUM_BYTES, os.SEEK_END)
     file.seek(0)
     crc = 0
-    for start in range(0, end, BLOCK):
-        crc = zlib.crc32(file.read(min(BLOCK, end - start)), crc)
+    for start in range(0, end, _BLOCK):
+        crc = zlib.crc32(file.read(min(_BLOCK, end - start)), crc)
     return b"%08x" % crc
 
 
