@@ -7,6 +7,7 @@ import numpy as np
 
 from .._compile import kernel
 from ._base import Arrays, Detector, Layout, setting
+from ._distances import dot
 from ._neighbours import (
     INDEX_LAYOUT,
     MOST_NEIGHBOURS,
@@ -20,19 +21,11 @@ from ._scaling import standardise
 
 
 @kernel
-def _dot(arms: np.ndarray, a: int, b: int) -> float:
-    total = 0.0
-    for j in range(arms.shape[1]):
-        total += arms[a, j] * arms[b, j]
-    return total
-
-
-@kernel
 def _angle_variance(arms: np.ndarray) -> float:
     pairs = total = squares = 0.0
     for a in range(len(arms)):
         for b in range(a):
-            product = _dot(arms, a, b)
+            product = dot(arms, a, b)
             pairs, total, squares = pairs + 1, total + product, squares + product * product
     return max(squares / pairs - (total / pairs) ** 2, 0.0) if pairs else 0.0
 
@@ -50,7 +43,7 @@ def _score(
         # A row makes no angle with itself. Either way, k - 1 of the k points found are used.
         offsets(leaves, numbers[i, int(distances[i, 0] == 0) :], row, arms)
         for a in range(len(arms)):
-            square = _dot(arms, a, a) + 1e-60
+            square = dot(arms, a, a) + 1e-60
             for j in range(d):
                 arms[a, j] /= square
         # Far away the variance is lost to rounding; this floor keeps falling with the distance.

@@ -3,7 +3,6 @@
 import numpy as np
 
 from .._compile import inlined, kernel
-from ._lanes import LANES, add_product, load, repeat, store, subtract
 
 
 @kernel
@@ -36,25 +35,9 @@ def squared_distances(columns: np.ndarray, row: np.ndarray, out: np.ndarray) -> 
 
 
 @inlined
-def four_squared_distances(
-    columns: np.ndarray, rows: np.ndarray, chosen: tuple[int, ...], out: np.ndarray
-) -> None:
-    """:func:`squared_distances` for four chosen rows, which share each load of the points."""
-    d, n = columns.shape
-    if n < LANES:
-        for line in range(4):
-            squared_distances(columns, rows[chosen[line]], out[line])
-        return
-    for step in range(0, n, LANES):
-        start = min(step, n - LANES)  # the last step overlaps the one before
-        first = second = third = fourth = repeat(0)
-        for j in range(d):
-            points = load(columns, j, start)
-            a, b = subtract(points, repeat(rows[chosen[0], j])), subtract(points, repeat(rows[chosen[1], j]))
-            c, e = subtract(points, repeat(rows[chosen[2], j])), subtract(points, repeat(rows[chosen[3], j]))
-            first, second = add_product(first, a, a), add_product(second, b, b)
-            third, fourth = add_product(third, c, c), add_product(fourth, e, e)
-        store(out, 0, start, first)
-        store(out, 1, start, second)
-        store(out, 2, start, third)
-        store(out, 3, start, fourth)
+def dot(lines: np.ndarray, a: int, b: int) -> float:
+    """The inner product of two lines of a matrix, in its own precision."""
+    total = lines.dtype.type(0)
+    for j in range(lines.shape[1]):
+        total += lines[a, j] * lines[b, j]
+    return total

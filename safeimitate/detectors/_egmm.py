@@ -5,11 +5,43 @@ from typing import ClassVar
 
 import numpy as np
 
-from .._compile import kernel
+from .._compile import inlined, kernel
 from ._base import Arrays, Detector, Layout, seed_setting, setting, subsample
-from ._lanes import LANES, add_matrix_product
-from ._mixtures import RIDGE, evaluate, fit_mixtures
+from ._mixtures import RIDGE, fit_mixtures
 from ._scaling import standardise
+
+
+@inlined
+def _whiten(row: np.ndarray, axes: np.ndarray, factors: np.ndarray, out: np.ndarray) -> float:
+    """Write ``(turned row, 1) @ factors`` to ``out``, and give the energy along the axes that are left."""
+    (leading, components), rest = out.shape, 0.0
+    lines, flat = factors.reshape(leading + 1, out.size), out.reshape(out.size)
+    for at in range(len(flat)):
+        flat[at] = lines[leading, at]
+    for j in range(len(axes)):
+        turned = np.float32(0)
+        for column in range(len(row)):
+            turned += axes[j, column] * row[column]
+        if j < leading:
+            for at in range(np.uint64(j * components), np.uint64(len(flat))):  # the factors are triangular
+                flat[at] += turned * lines[j, at]
+        else:
+            rest += 0.5 * np.float64(turned) ** 2
+    return rest
+
+
+@inlined
+def _mean_surprise(energies: np.ndarray, sizes: np.ndarray) -> float:
+    """The mean over the mixtures of -log Σ exp(-energy)."""
+    start, total = 0, 0.0
+    for size in sizes:
+        least, density = np.float32(np.inf), np.float32(0)
+        for energy in energies[start : start + size]:
+            least = min(least, energy)
+        for energy in energies[start : start + size]:
+            density += np.exp(max(least - energy, np.float32(-32)))
+        start, total = start + size, total + least - np.log(density)
+    return total / len(sizes)
 
 
 @kernel
@@ -21,27 +53,17 @@ def _score(
     costs: np.ndarray,
     sizes: np.ndarray,
 ) -> np.ndarray:
-    d, leading = rows.shape[1], factors.shape[1]
-    scores, totals, row = np.empty(len(rows)), np.zeros(LANES), np.empty(d, np.float32)
-    standard, turned = np.zeros((d, LANES), np.float32), np.zeros((d, LANES), np.float32)
-    shares, surprise = np.zeros((len(costs), LANES), np.float32), np.zeros((len(sizes), LANES), np.float32)
-    for start in range(0, len(rows), LANES):
-        count = min(LANES, len(rows) - start)
-        for i in range(count):
-            totals[i] = 0 if standardise(rows[start + i], units, row) else np.inf
-            for j in range(d):
-                standard[j, i] = row[j]
-        turned[:] = 0
-        add_matrix_product(turned, axes, standard)
-        evaluate(turned, factors, costs, sizes, shares, surprise)
-        for mixture in range(len(sizes)):
-            for i in range(LANES):
-                totals[i] += np.float64(surprise[mixture, i]) / len(sizes)
-        for a in range(leading, d):
-            for i in range(LANES):
-                totals[i] += 0.5 * np.float64(turned[a, i]) ** 2
-        for i in range(count):
-            scores[start + i] = totals[i] if totals[i] < np.inf else np.inf
+    scores, row = np.full(len(rows), np.inf), np.empty(rows.shape[1], np.float32)
+    whitened, energies = np.empty_like(factors[0]), np.empty_like(costs)
+    for i in range(len(rows)):
+        if standardise(rows[i], units, row):
+            rest = _whiten(row, axes, factors, whitened)
+            for c in range(len(costs)):
+                energies[c] = costs[c]
+            for a in range(len(whitened)):
+                for c in range(len(costs)):
+                    energies[c] += whitened[a, c] ** 2
+            scores[i] = np.fmin(rest + _mean_surprise(energies, sizes), np.inf)  # NaN counts as infinity
     return scores
 
 
@@ -84,7 +106,7 @@ class EGMM(Detector):
         components = np.repeat(kept, sizes)
         return {
             "axes": axes,
-            "factors": factors[..., components],
+            "factors": np.moveaxis(factors[components], 0, -1),
             "costs": costs[components] - costs[components].min(),
             "sizes": sizes[kept],
         }

@@ -8,17 +8,7 @@ import numpy as np
 from .._compile import kernel
 from ._base import Arrays, Detector, Layout, setting
 from ._distances import squared_distances
-from ._neighbours import (
-    INDEX_LAYOUT,
-    MOST_NEIGHBOURS,
-    build_index,
-    index_is_consistent,
-    nearest,
-)
-from ._scaling import standardise
-
-# Below this many points times passes, a branch-free scan of every point beats skipping leaves.
-_SCAN_LIMIT = 20_000
+from ._neighbours import INDEX_LAYOUT, MOST_NEIGHBOURS, build_index, index_is_consistent, nearest
 
 
 @kernel
@@ -59,17 +49,7 @@ def neighbour_distance(columns: np.ndarray, row: np.ndarray, k: int, work: np.nd
 def _score(
     rows: np.ndarray, units: np.ndarray, leaves: np.ndarray, boxes: np.ndarray, k: np.ndarray
 ) -> np.ndarray:
-    scores = np.full(len(rows), np.inf)
-    if len(leaves) > 1:
-        distances, _ = nearest(rows, units, leaves, boxes, k[0])
-        for i in range(len(rows)):
-            scores[i] = distances[i].mean()
-        return scores
-    row, work = np.empty(rows.shape[1], np.float32), np.empty(leaves.shape[2] + k[0], np.float32)
-    for i in range(len(rows)):
-        if standardise(rows[i], units, row):
-            scores[i] = neighbour_distance(leaves[0], row, k[0], work)
-    return scores
+    return nearest(rows, units, leaves, boxes, k[0])[0].astype(np.float64).sum(axis=1) / k[0]
 
 
 @dataclass(eq=False)
@@ -87,6 +67,4 @@ class KNN(Detector):
     _consistent = staticmethod(index_is_consistent)
 
     def _fit(self, rows: np.ndarray) -> Arrays:
-        if len(rows) * max(self.k, rows.shape[1] / 4) <= _SCAN_LIMIT:
-            return build_index(rows, self.k, size=len(rows))[0]
         return build_index(rows, self.k)[0]

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._compile import inlined, kernel
 from ._base import Arrays, Detector, Layout, setting
-from ._lanes import LANES, add_matrix_product, add_product, load, repeat, round_up, store
+from ._distances import dot
 from ._neighbours import (
     INDEX_LAYOUT,
     MOST_NEIGHBOURS,
@@ -39,22 +39,22 @@ def _compress(rows: np.ndarray, units: np.ndarray, quartiles: np.ndarray) -> np.
 
 
 @inlined
-def _plane_distance(arms: np.ndarray, k: int, gram: np.ndarray) -> float:
-    """The root of min wᵀGw over weights that sum to 1, which is 1 / (1ᵀG⁻¹1), by Gaussian elimination.
+def _plane_distance(arms: np.ndarray, gram: np.ndarray) -> float:
+    """The root of min wᵀGw over weights that sum to 1, which is 1 / (1ᵀG⁻¹1), by Cholesky's factorisation.
 
-    The first k columns of ``arms`` lead to the neighbours. ``gram`` is k lines of scratch, as wide.
+    ``arms`` (k, d) lead to the neighbours. ``gram`` (k + 1, k) is scratch, whose last line becomes L⁻¹1.
     """
-    gram[:] = 0
-    add_matrix_product(gram, arms.T, arms)
+    k, total = len(arms), 0.0
     for a in range(k):
-        gram[a, a], gram[a, k] = (1 + _RIDGE) * gram[a, a] + 1e-24, 1  # column k is the right-hand side
-    total = 0.0
-    for a in range(k):
-        total += np.float64(gram[a, k]) ** 2 / gram[a, a]
+        gram[a, a], gram[k, a] = (1 + _RIDGE) * dot(arms, a, a) + 1e-24, 1
         for b in range(a + 1, k):
-            multiple = repeat(-gram[a, b] / gram[a, a])
-            for start in range(0, gram.shape[1], LANES):
-                store(gram, b, start, add_product(load(gram, b, start), multiple, load(gram, a, start)))
+            gram[b, a] = dot(arms, a, b)
+        for b in range(a, k + 1):
+            left = gram[b, a]
+            for j in range(a):
+                left -= gram[a, j] * gram[b, j]
+            gram[b, a] = np.sqrt(left) if b == a else left / gram[a, a]
+        total += gram[k, a] ** 2
     return 1 / np.sqrt(total) if total > 0 else np.inf
 
 
@@ -63,13 +63,12 @@ def _plane_distances(
     rows: np.ndarray, units: np.ndarray, leaves: np.ndarray, boxes: np.ndarray, k: int
 ) -> np.ndarray:
     distances, numbers = nearest(rows, units, leaves, boxes, k)
-    d, width = rows.shape[1], round_up(k + 1, LANES)
-    scores, row = np.full(len(rows), np.inf), np.empty(d, np.float32)
-    arms, gram = np.zeros((d, width), np.float32), np.zeros((k, width), np.float32)
+    scores, row = np.full(len(rows), np.inf), np.empty(rows.shape[1], np.float32)
+    arms, gram = np.empty((k, len(row)), np.float32), np.empty((k + 1, k))
     for i in range(len(rows)):
         if standardise(rows[i], units, row) and distances[i, -1] < np.inf:
-            offsets(leaves, numbers[i], row, arms.T[:k])
-            scores[i] = _plane_distance(arms, k, gram)
+            offsets(leaves, numbers[i], row, arms)
+            scores[i] = _plane_distance(arms, gram)
     return scores
 
 

@@ -5,8 +5,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from .._compile import inlined, kernel
 from ._base import Arrays, Layout
-from ._distances import four_squared_distances
-from ._lanes import round_up
+from ._distances import squared_distances
 from ._scaling import standardise
 
 INDEX_LAYOUT: Layout = {
@@ -25,9 +24,9 @@ _MASK = 64  # points are compared with the worst neighbour so far this many at a
 _NO_POINT = int(np.float32(np.inf).view(np.uint32)) << 32
 
 
-def build_index(rows: np.ndarray, k: int, size: int | None = None) -> tuple[Arrays, np.ndarray]:
+def build_index(rows: np.ndarray, k: int) -> tuple[Arrays, np.ndarray]:
     """The arrays of ``INDEX_LAYOUT``, and the rows in the order in which the index numbers them."""
-    size = size or (128 if rows.shape[1] <= 32 else 256)  # with many columns few leaves can be skipped
+    size = 128 if rows.shape[1] <= 32 else 256  # with many columns few leaves can be skipped
     size, pending, groups = min(size, len(rows)), [np.asarray(rows, np.float32)], []
     while pending:
         group = pending.pop()
@@ -93,19 +92,6 @@ def _merge(bits: np.ndarray, first: int, best: np.ndarray) -> None:
                     best[place] = min(best[place], max(best[place + 1], key))
 
 
-@inlined
-def _visit(
-    leaves: np.ndarray, leaf: int, rows: np.ndarray, queue: np.ndarray, squares: np.ndarray, best: np.ndarray
-) -> None:
-    """Offer one leaf's points to the rows whose numbers are in ``queue``."""
-    last = len(queue) - 1
-    for at in range(0, len(queue), 4):
-        chosen = queue[at], queue[min(at + 1, last)], queue[min(at + 2, last)], queue[min(at + 3, last)]
-        four_squared_distances(leaves[leaf], rows, chosen, squares)
-        for line in range(min(4, len(queue) - at)):
-            _merge(squares[line].view(np.uint32), leaf * leaves.shape[2], best[chosen[line]])
-
-
 @kernel
 def nearest(
     rows: np.ndarray, units: np.ndarray, leaves: np.ndarray, boxes: np.ndarray, k: int
@@ -114,8 +100,12 @@ def nearest(
     (count, d, size), at_once = leaves.shape, min(len(rows), _ROWS_AT_ONCE)
     distances, numbers = np.empty((len(rows), k), np.float32), np.empty((len(rows), k), np.int64)
     standard, bounds = np.empty((at_once, d), np.float32), np.empty((at_once, count), np.float32)
-    squares = np.full((4, round_up(size, _MASK)), np.inf, np.float32)
-    best, (homes, queue) = np.zeros((at_once, k + 1), np.int64), np.empty((2, at_once), np.int64)
+    squares = np.full(size + -size % _MASK, np.inf, np.float32)
+    bits, best, homes = (
+        squares.view(np.uint32),
+        np.zeros((at_once, k + 1), np.int64),
+        np.empty(at_once, np.int64),
+    )
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         block = min(at_once, len(rows) - start)
         for i in range(block):
@@ -130,11 +120,10 @@ def nearest(
         # many rows while it is in the cache.
         for at_home in (True, False):
             for leaf in range(count):
-                waiting = 0
                 for i in range(block):
-                    queue[waiting] = i
-                    waiting += homes[i] == leaf if at_home else bounds[i, leaf] < _square_of(best[i, 0])
-                _visit(leaves, leaf, standard, queue[:waiting], squares, best)
+                    if homes[i] == leaf if at_home else bounds[i, leaf] < _square_of(best[i, 0]):
+                        squared_distances(leaves[leaf], standard[i], squares)
+                        _merge(bits, leaf * size, best[i])
         for i in range(block):
             for j in range(k):
                 key = best[i, k - 1 - j]

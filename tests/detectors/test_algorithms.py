@@ -12,7 +12,6 @@ from sklearn import ensemble, mixture, neighbors, svm
 
 from safeimitate import detectors
 from safeimitate.detectors._gaussian_sum import soft_minimum
-from safeimitate.detectors._lanes import LANES, round_up
 from safeimitate.detectors._local_plane import _RIDGE, _plane_distance
 from safeimitate.detectors._mixtures import RIDGE, fit_mixtures
 from safeimitate.detectors._neighbours import build_index, distinct_rows, nearest
@@ -41,7 +40,7 @@ def test_neighbour_distance_guards_its_arrays():
 
 
 @pytest.mark.parametrize("k", [1, 5, 150])
-def test_knn_is_exact_by_scan_and_by_index(k):
+def test_knn_is_exact(k):
     expected = np.sort(cdist(QUERIES, TRAIN))[:, :k].mean(axis=1)
     np.testing.assert_allclose(detectors.KNN(k).fit(TRAIN).anomaly_score(QUERIES), expected, rtol=1e-5)
 
@@ -148,7 +147,7 @@ def test_each_mixture_is_the_one_that_scikit_learn_finds_for_its_sample():
     )
     factors, costs, unseen_losses = fit_mixtures(rows, np.array([1, 2]), np.random.default_rng(0))
     energies = costs + (
-        np.einsum("ij,jac->iac", np.pad(rows, ((0, 0), (0, 1)), constant_values=1), factors) ** 2
+        np.einsum("ij,cja->iac", np.pad(rows, ((0, 0), (0, 1)), constant_values=1), factors) ** 2
     ).sum(1)
     samples = np.random.default_rng(0).integers(len(rows), size=(2, len(rows)))
     for own, drawn, loss in zip(np.split(energies, [1], axis=1), samples, unseen_losses, strict=True):
@@ -166,12 +165,11 @@ def test_egmm_copes_with_a_tight_cluster_far_out_in_many_columns():
     assert detector.anomaly_score(X[3:]).max() < detector.anomaly_score(X[:1] / 2) < np.inf
 
 
-@pytest.mark.parametrize("k", [1, 6, LANES - 1, LANES, 70])
+@pytest.mark.parametrize("k", [1, 6, 31, 32, 70])
 def test_local_plane_solves_its_least_squares_problem(k):
-    arms, width = np.random.default_rng(k).normal(size=(9, k)), round_up(k + 1, LANES)
-    gram = arms.T @ arms + _RIDGE * np.diag((arms**2).sum(axis=0))
-    padded = np.float32(np.pad(arms, ((0, 0), (0, width - k))))
-    found = _plane_distance(padded, k, np.empty((k, width), np.float32))
+    arms = np.random.default_rng(k).normal(size=(k, 9))
+    gram = arms @ arms.T + _RIDGE * np.diag((arms**2).sum(axis=1))
+    found = _plane_distance(np.float32(arms), np.empty((k + 1, k)))
     assert found == pytest.approx(np.linalg.inv(gram).sum() ** -0.5, rel=1e-4)
 
 
