@@ -54,30 +54,10 @@ def _delta_star(p: np.ndarray, q: np.ndarray) -> np.ndarray:
     return result
 
 
-@kernel
-def _relative_gaps(p: np.ndarray, q: np.ndarray) -> np.ndarray:
-    return np.abs((p - q) / np.minimum(p, q))
-
-
-@kernel
-def _weighted_sums(p: np.ndarray, q: np.ndarray, log_gaps: np.ndarray) -> np.ndarray:
-    result = np.empty(len(p))
-    for i in range(len(p)):
-        total = 0.0
-        for j in range(p.shape[1]):
-            if log_gaps[i, j] < np.inf:
-                total += p[i, j] * np.copysign(log_gaps[i, j], p[i, j] - q[i, j])
-            elif p[i, j] > 0:  # q is 0, or the ratio overflows
-                total += p[i, j] * (np.log(p[i, j]) - np.log(abs(q[i, j])))
-        result[i] = max(total, 0.0)
-    return result
-
-
 def _kullback_leibler(p: np.ndarray, q: np.ndarray) -> np.ndarray:
-    # |log(p / q)| = log1p(|p - q| / min(p, q)), which keeps its digits when p is near q. NumPy's logarithm
-    # is vectorised, and a kernel's is not.
-    gaps = _relative_gaps(p, q)
-    return _weighted_sums(p, q, np.log1p(gaps, out=gaps))
+    from scipy.special import rel_entr
+
+    return np.maximum(rel_entr(p, q).sum(axis=1), 0)
 
 
 @kernel

@@ -75,27 +75,10 @@ def alarm_level(
 @kernel
 def p_value(sorted_scores: np.ndarray, score: float) -> float:
     """:func:`p_values` for one score, callable from other kernels. The order of the array is not checked."""
-    if np.isnan(score):
-        score = np.inf
-    n = len(sorted_scores)
-    low, high = 0, n
-    while low < high:
-        middle = (low + high) >> 1
-        if sorted_scores[middle] < score:
-            low = middle + 1
-        else:
-            high = middle
+    n, low = len(sorted_scores), int(np.searchsorted(sorted_scores, np.fmin(score, np.inf)))
     # max(n, low) is n. A divisor that the compiler knew to be fixed would, in a caller's loop, become a
     # product with its reciprocal, and that can leave p one bit above the alarm level k / (n + 1).
     return (1 + n - low) / (max(n, low) + 1)
-
-
-@kernel
-def _each_p_value(sorted_scores: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    result = np.empty(len(scores))
-    for i in range(len(scores)):
-        result[i] = p_value(sorted_scores, scores[i])
-    return result
 
 
 def p_values(sorted_scores: ArrayLike, scores: ArrayLike) -> np.ndarray:
@@ -107,4 +90,5 @@ def p_values(sorted_scores: ArrayLike, scores: ArrayLike) -> np.ndarray:
     calibration, scores = np.asarray(sorted_scores, float, order="C"), np.asarray(scores, float)
     if calibration.ndim != 1 or not np.array_equal(calibration, np.sort(calibration), equal_nan=True):
         raise ValueError("sorted_scores must be one-dimensional and ascending; pass np.sort(scores).")
-    return _each_p_value(calibration, scores.ravel()).reshape(scores.shape)
+    below = calibration.searchsorted(np.fmin(scores, np.inf))
+    return np.asarray((1 + len(calibration) - below) / (len(calibration) + 1))
