@@ -49,7 +49,10 @@ def neighbour_distance(columns: np.ndarray, row: np.ndarray, k: int, work: np.nd
 def _score(
     rows: np.ndarray, units: np.ndarray, leaves: np.ndarray, boxes: np.ndarray, k: np.ndarray
 ) -> np.ndarray:
-    return nearest(rows, units, leaves, boxes, k[0])[0].astype(np.float64).sum(axis=1) / k[0]
+    distances, scores = nearest(rows, units, leaves, boxes, k[0])[0], np.empty(len(rows))
+    for i in range(len(rows)):
+        scores[i] = distances[i].mean()
+    return scores
 
 
 @dataclass(eq=False)
