@@ -27,7 +27,8 @@ test-installed: $(VENV)/.dev
 # imitation pins older releases of Gymnasium and Stable-Baselines3, so it has an environment of its own.
 test-imitation: $(VENV)-imitation/.ready $(VENV)/.dev
 	$(VENV)-imitation/bin/pytest -n 2 --dist loadfile tests/imitation_stack tests/wrappers/test_single.py \
-		tests/wrappers/test_reliability.py tests/episodes/test_imitation.py tests/monitor/test_storage.py tests/test_sb3.py
+		tests/wrappers/test_reliability.py tests/episodes/test_imitation.py tests/monitor/test_storage.py tests/test_sb3.py \
+		tests/wrappers/test_vector.py
 	SAFEIMITATE_IMITATION_PYTHON=$(VENV)-imitation/bin/python $(BIN)/pytest \
 		tests/experiments/test_cloning_studies.py::test_clone_quality_beside_bc
 
