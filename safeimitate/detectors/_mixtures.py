@@ -89,10 +89,8 @@ def fit_mixtures(rows: np.ndarray, sizes: np.ndarray, rng: np.random.Generator) 
     """
     n, lines = len(rows), np.vstack([rows.T, np.ones(len(rows))]).copy("C")
     draws = np.array([np.bincount(sample, minlength=n) for sample in rng.integers(n, size=(len(sizes), n))])
-    columns = lines[:-1].astype(np.float32)
-    chosen = [
-        _spread_out(columns, np.float32(draws[m]), rng.random((size, 3))) for m, size in enumerate(sizes)
-    ]
+    columns, draws = lines[:-1].astype(np.float32), draws.astype(np.float32)
+    chosen = [_spread_out(columns, draws[m], rng.random((size, 3))) for m, size in enumerate(sizes)]
     # Each component starts as a narrow Gaussian on its seed, so the first round gives it the nearest rows.
     seeds = lines.T[np.concatenate(chosen)]
     factors, costs = _maximise(seeds[:, :, None] * seeds[:, None])
@@ -100,7 +98,9 @@ def fit_mixtures(rows: np.ndarray, sizes: np.ndarray, rng: np.random.Generator) 
     surprise, losses, active = np.empty(draws.shape), np.full(len(sizes), np.inf), np.ones(len(sizes), bool)
     for _ in range(_MOST_ROUNDS):
         own = np.repeat(active, sizes)
-        moments, surprise[active] = _expect(lines, draws[active] / n, factors[own], costs[own], sizes[active])
+        moments, surprise[active] = _expect(
+            lines, draws[active] / np.float64(n), factors[own], costs[own], sizes[active]
+        )
         factors[own], costs[own] = _maximise(moments)
         previous, losses = losses, (surprise * draws).mean(axis=1)
         active = previous - losses >= _TOLERANCE
