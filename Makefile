@@ -27,7 +27,8 @@ test-installed: $(VENV)/.dev
 # imitation pins older releases of Gymnasium and Stable-Baselines3, so it has an environment of its own.
 test-imitation: $(VENV)-imitation/.ready $(VENV)/.dev
 	$(VENV)-imitation/bin/pytest -n 2 --dist loadfile tests/imitation_stack tests/wrappers/test_single.py \
-		tests/wrappers/test_reliability.py tests/episodes/test_imitation.py tests/monitor/test_storage.py tests/test_sb3.py
+		tests/wrappers/test_reliability.py tests/episodes/test_imitation.py tests/monitor/test_storage.py tests/test_sb3.py \
+		tests/wrappers/test_vector.py
 	SAFEIMITATE_IMITATION_PYTHON=$(VENV)-imitation/bin/python $(BIN)/pytest \
 		tests/experiments/test_cloning_studies.py::test_clone_quality_beside_bc
 
@@ -35,13 +36,13 @@ $(VENV)/bin/pip $(VENV)-imitation/bin/pip: %/bin/pip:
 	$(PYTHON) -m venv $*
 
 $(VENV)/.base: pyproject.toml | $(VENV)/bin/pip
-	$(BIN)/pip install --quiet $(TORCH)
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.dev: $(VENV)/.base
+$(VENV)/.dev: pyproject.toml | $(VENV)/bin/pip
+	$(BIN)/pip install --quiet $(TORCH)
 	$(BIN)/pip install --quiet --editable '.[dev]'
-	touch $@
+	touch $@ $(VENV)/.base
 
 $(VENV)-imitation/.ready: pyproject.toml | $(VENV)-imitation/bin/pip
 	$(@D)/bin/pip install --quiet $(TORCH)
