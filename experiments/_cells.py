@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 
 import safeimitate as si
+from experiments._bc import train_bc
 from safeimitate_envs import TASKS, Task, failed
 
 NOISES = {"clean": 0.0, "noisy": 0.02}
 SEVERITIES = ("mild", "severe")
 DEMONSTRATIONS, CALIBRATION, TEST = range(700, 703)  # seeds; none of them was used in tuning
+_MOST_BATCHES = 200
 
 
 class Cell(NamedTuple):
@@ -32,18 +34,35 @@ def calibrated(env: gym.Env, demos: list, rollouts: list, signals: Sequence = si
         return monitor.calibrate(rollouts) if rollouts else monitor
 
 
-def prepare(name: str, sensors: str, quick: bool, expert: bool = False) -> Cell:
-    """50 demonstrations, then 300 calibration rollouts of the guarded policy: the clone, or the expert."""
+def guarded_policy(kind: str, task: Task, env: gym.Env, demos: list[si.Episode]) -> Any:
+    """The independent "bc", the monitor's own "clone", or the "expert"."""
+    if kind == "bc":
+        return train_bc(demos, env.action_space)
+    return {"clone": lambda: calibrated(env, demos, []).policy, "expert": lambda: task.expert}[kind]()
+
+
+def record(env: gym.Env, policy: Any, count: int, seed: int) -> list[si.Episode]:
+    return si.rollout(env, policy, count, seed=seed, failed=failed, progress=False)
+
+
+def record_enough(env: gym.Env, policy: Any, count: int, seed: int) -> list[si.Episode]:
+    """``count`` rollouts, and more until two thirds of ``count`` have succeeded. Failed ones are kept."""
+    episodes = record(env, policy, count, seed)
+    for batch in range(1, _MOST_BATCHES):
+        if 3 * sum(not episode.failed for episode in episodes) >= 2 * count:
+            return episodes
+        episodes += record(env, policy, -(-count // 10), seed + 1000 * batch)
+    raise ValueError(f"Too few of {len(episodes)} rollouts succeed to calibrate on. Guard a better policy.")
+
+
+def prepare(name: str, sensors: str, quick: bool, guarded: str = "clone") -> Cell:
+    """50 demonstrations, then 300 calibration rollouts of the `guarded_policy`."""
     task = TASKS[name]
     env = task.make(NOISES[sensors])
-    demos = si.rollout(
-        env, task.expert, 12 if quick else 50, seed=DEMONSTRATIONS, failed=failed, progress=False
-    )
-    monitor = calibrated(env, demos, [])
-    policy = task.expert if expert else monitor.policy
-    rollouts = si.rollout(env, policy, 39 if quick else 300, seed=CALIBRATION, failed=failed, progress=False)
-    with warnings.catch_warnings(action="ignore", category=si.UnfitCloneWarning):
-        return Cell(task, env, demos, rollouts, monitor.calibrate(rollouts), policy)
+    demos = record(env, task.expert, 12 if quick else 50, DEMONSTRATIONS)
+    policy = guarded_policy(guarded, task, env, demos)
+    rollouts = record_enough(env, policy, 39 if quick else 300, CALIBRATION)
+    return Cell(task, env, demos, rollouts, calibrated(env, demos, rollouts), policy)
 
 
 def add_options(options: argparse.ArgumentParser) -> None:

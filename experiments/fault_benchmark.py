@@ -24,7 +24,7 @@ CONDITION = ["task", "sensors", "severity"]
 
 
 def run_cell(name: str, sensors: str, episodes: int, quick: bool, expert: bool, alone: bool) -> pd.DataFrame:
-    cell = _cells.prepare(name, sensors, quick, expert)
+    cell = _cells.prepare(name, sensors, quick, "expert" if expert else "clone")
     monitors = {OURS: cell.monitor} | ({} if alone else other_monitors(cell, quick))
     options = {"seed": _cells.TEST, "failed": failed, "progress": False}
     conditions = {"nominal": si.rollout(cell.env, cell.policy, 10 * episodes, **options)}  # type: ignore[arg-type]
