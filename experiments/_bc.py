@@ -8,6 +8,9 @@ import gymnasium as gym
 import numpy as np
 
 WIDTH, UPDATES, BATCH, LEARNING_RATE = 64, 3000, 256, 3e-3
+# Input noise, in standard deviations. Without it the network copies speeds that echo its last action, and
+# fails most episodes of Courier.
+JITTER = 0.03
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +53,7 @@ def train_bc(demos: Sequence[Any], action_space: Any, seed: int = 0) -> BC:
         optimiser = torch.optim.Adam(network.parameters(), LEARNING_RATE)
         for rows in torch.randint(len(inputs), (UPDATES, BATCH)):
             optimiser.zero_grad()
-            loss(network(inputs[rows]), targets[rows]).backward()
+            loss(network(inputs[rows] + JITTER * torch.randn(BATCH, len(mean))), targets[rows]).backward()
             optimiser.step()
     layers = [(one.weight.detach().double().numpy(), one.bias.detach().double().numpy()) for one in linear]
     return BC(action_space, mean, scale, layers)
