@@ -9,7 +9,7 @@ import gymnasium as gym
 
 import safeimitate as si
 from experiments._bc import train_bc
-from safeimitate_envs import TASKS, Task, failed
+from safeimitate_envs import TASKS, TUNING_TASKS, Task, failed
 
 NOISES = {"clean": 0.0, "noisy": 0.02}
 SEVERITIES = ("mild", "severe")
@@ -66,7 +66,7 @@ def prepare(name: str, sensors: str, quick: bool, guarded: str = "clone") -> Cel
 
 
 def add_options(options: argparse.ArgumentParser) -> None:
-    options.add_argument("--tasks", nargs="+", choices=list(TASKS), default=list(TASKS))
+    options.add_argument("--tasks", nargs="+", choices=list(TASKS), default=list(TUNING_TASKS))
     options.add_argument("--episodes", type=int, default=20, help="per fault and severity")
 
 

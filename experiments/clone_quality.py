@@ -21,7 +21,7 @@ import safeimitate as si
 from experiments._common import parser, run_jobs
 from experiments._markdown import markdown
 from safeimitate.cloning import train_clone
-from safeimitate_envs import TASKS, Task, failed
+from safeimitate_envs import TASKS, TUNING_TASKS, Task, failed
 
 DEMONSTRATIONS = 50
 BC_BATCH = 32
@@ -153,7 +153,7 @@ def main(arguments: list[str] | None = None) -> tuple[pd.DataFrame, dict[str, fl
     options = parser(__doc__, "clone_quality")
     options.add_argument("--imitation", metavar="PYTHON", help="a Python that has imitation; else no BC")
     options.add_argument("--pendulum", metavar="FILE", type=Path, help="imitation's Pendulum rollouts")
-    options.add_argument("--tasks", nargs="*", default=list(TASKS), choices=list(TASKS))
+    options.add_argument("--tasks", nargs="*", default=list(TUNING_TASKS), choices=list(TASKS))
     options.add_argument("--seed", type=int, default=0)
     options.add_argument("--batches", type=int, default=16_000, help=f"BC's budget, in batches of {BC_BATCH}")
     args = options.parse_args(arguments)

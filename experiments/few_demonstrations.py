@@ -13,7 +13,7 @@ from experiments._common import parser, run_jobs
 from experiments._markdown import markdown
 from safeimitate.assurance import judge_episodes
 from safeimitate.conformal import required_size
-from safeimitate_envs import TASKS, failed
+from safeimitate_envs import TASKS, TUNING_TASKS, failed
 
 ALPHA, LEAD = 0.05, 5
 CLONE, EXPERT = "clone", "expert"
@@ -65,7 +65,7 @@ def table(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
 
 def main(arguments: list[str] | None = None) -> pd.DataFrame:
     options = parser(__doc__, "few_demonstrations")
-    options.add_argument("--tasks", nargs="+", default=list(TASKS), choices=list(TASKS))
+    options.add_argument("--tasks", nargs="+", default=list(TUNING_TASKS), choices=list(TASKS))
     options.add_argument("--seeds", type=int, default=1, help="clones per task and number of demonstrations")
     options.add_argument("--episodes", type=int, default=100, help="to test on; thrice as many calibrate")
     args = options.parse_args(arguments)

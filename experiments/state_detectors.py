@@ -11,7 +11,7 @@ from experiments._common import parser, run_jobs
 from experiments._markdown import publish
 from safeimitate.assurance import summarise
 from safeimitate.detectors import DETECTORS
-from safeimitate_envs import HELD_OUT_FAULTS, TASKS, failed
+from safeimitate_envs import TASKS, failed
 
 NAMES = ("CartPole", "Pendulum", "MountainCar", "Courier", "HalfCheetah")
 
@@ -34,7 +34,7 @@ def run_task(name: str, quick: bool) -> pd.DataFrame:
         for observation, action in zip(episode.observations, episode.actions, strict=False):
             run.step(observation, action)
         costs[label] = 1e6 * (time.process_time() - start) / len(episode)
-    faults = {fault: wrap for fault, wrap in task.faults("severe").items() if fault not in HELD_OUT_FAULTS}
+    faults = task.faults("severe")
     rows = si.evaluate(task.make(0.02), task.expert, faults, monitors, 2 if quick else 20, seed=0).rows
     return rows.assign(task=name, cost=rows["monitor"].map(costs))
 

@@ -1,6 +1,6 @@
 """Make the files in envs/safeimitate_envs/data/: the stored experts, and each task's nominal figures.
 
-python -m experiments.train_experts --jobs 2     PPO for Hopper and HalfCheetah, LQR for the double pendulum
+python -m experiments.train_experts --jobs 2     PPO, LQR or random search, by task
 python -m experiments.train_experts --measure    nominal.json, from the experts that are installed
 python -m experiments.train_experts --failures   how often each fault makes each expert fail
 
@@ -9,7 +9,7 @@ Copy the files from --out to that folder to put them to use.
 
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,8 @@ HORIZON = 300
 NOISE = 0.03  # of each sensor's standard deviation, in training and in the choice of checkpoint
 FLIPPED = 1.2  # HalfCheetah's pitch in radians
 FALL_PENALTY = 3000.0
+# The sensors of the positions, then of the speeds. The double pendulum's sines stand in for its angles.
+STATE_SENSORS = {"InvertedDoublePendulum": [0, 1, 2, 5, 6, 7], "InvertedPendulum": [0, 1, 2, 3]}
 
 
 class EndOnFlip(gym.Wrapper):
@@ -112,27 +114,48 @@ def solve_lqr(name: str, out: Path, _quick: bool) -> None:
     from scipy.optimize import approx_fprime
 
     simulator: Any = gym.make(f"{name}-v5").unwrapped
+    joints = simulator.model.nq
 
     def advance(point: np.ndarray) -> np.ndarray:
-        simulator.set_state(point[:3], point[3:6])
-        simulator.step(point[6:])
+        simulator.set_state(point[:joints], point[joints:-1])
+        simulator.step(point[-1:])
         return simulator.state_vector()
 
-    a, b = np.hsplit(approx_fprime(np.zeros(7), advance, 1e-5), [6])
+    a, b = np.hsplit(approx_fprime(np.zeros(2 * joints + 1), advance, 1e-5), [-1])
     effort = np.array([[10.0]])
-    cost = solve_discrete_are(a, b, np.diag([1.0, 1.0, 1.0, 0.1, 0.1, 0.1]), effort)
-    weight = np.zeros((9, 1))
-    gain = np.linalg.solve(effort + b.T @ cost @ b, b.T @ cost @ a)
-    weight[[0, 1, 2, 5, 6, 7]] = -gain.T  # the observation's sines stand in for the angles
+    cost = solve_discrete_are(a, b, np.diag(np.repeat([1.0, 0.1], joints)), effort)
+    weight = np.zeros((*simulator.observation_space.shape, 1))
+    weight[STATE_SENSORS[name]] = -np.linalg.solve(effort + b.T @ cost @ b, b.T @ cost @ a).T
+    export_linear(weight, out / f"{name}.npz")
+
+
+def search_randomly(name: str, out: Path, quick: bool) -> None:
+    """A linear policy, by the random search of Mania et al. (2018)."""
+    env: Any = TASKS[name].make()
+    rng, step = np.random.default_rng(0), 0.1
+    weight = np.zeros((*env.observation_space.shape, *env.action_space.shape))
+
+    def total(weight: np.ndarray, seed: int) -> float:
+        return play(env, lambda observation: (observation @ weight).clip(-1, 1), [seed])[1]
+
+    for seed in range(1 if quick else 80):
+        directions = rng.standard_normal((8, *weight.shape))
+        returns = np.array([[total(weight + way, seed) for way in (step * d, -step * d)] for d in directions])
+        weight += step * np.tensordot(returns[:, 0] - returns[:, 1], directions, 1) / (8 * returns.std())
+    export_linear(weight, out / f"{name}.npz")
+
+
+def export_linear(weight: np.ndarray, path: Path) -> None:
+    sensors, actions = weight.shape
     np.savez_compressed(
-        out / f"{name}.npz", mean=np.zeros(9), scale=np.ones(9), weight0=weight, bias0=np.zeros(1)
+        path, mean=np.zeros(sensors), scale=np.ones(sensors), weight0=weight, bias0=np.zeros(actions)
     )
 
 
-def play(env: gym.Env, policy: Callable, episodes: int) -> tuple[np.ndarray, float, float]:
+def play(env: gym.Env, policy: Callable, seeds: Sequence[int]) -> tuple[np.ndarray, float, float]:
     """All observations, the mean return and the share of failures."""
     observations, total, failures = [], 0.0, 0
-    for seed in range(episodes):
+    for seed in seeds:
         observation, info = env.reset(seed=seed)
         terminated = truncated = False
         while not (terminated or truncated):
@@ -140,17 +163,17 @@ def play(env: gym.Env, policy: Callable, episodes: int) -> tuple[np.ndarray, flo
             observation, reward, terminated, truncated, info = env.step(policy(observation))
             total += float(reward)
         failures += info["failure"]
-    return np.array(observations), total / episodes, failures / episodes
+    return np.array(observations), total / len(seeds), failures / len(seeds)
 
 
 def measure(name: str, episodes: int) -> dict[str, Any]:
     task = TASKS[name]
     env = task.make()
     env.action_space.seed(0)
-    observations, expert_return, _ = play(env, task.expert, episodes)
+    observations, expert_return, _ = play(env, task.expert, range(episodes))
     return {
         "expert_return": round(expert_return, 2),
-        "random_return": round(play(env, lambda _: env.action_space.sample(), episodes)[1], 2),
+        "random_return": round(play(env, lambda _: env.action_space.sample(), range(episodes))[1], 2),
         "sensor_scale": [float(f"{scale:.4g}") for scale in observations.std(axis=0)],
     }
 
@@ -160,10 +183,10 @@ def failure_rates(name: str, episodes: int) -> dict[str, str]:
     task = TASKS[name]
 
     def rate(env: gym.Env, episodes: int) -> str:
-        return f"{100 * play(env, task.expert, episodes)[2]:.3g}"
+        return f"{100 * play(env, task.expert, range(episodes))[2]:.3g}"
 
     rates = {"clean": rate(task.make(), 20 * episodes), "noisy": rate(task.make(0.02), 20 * episodes)}
-    faults = [task.faults(severity, 0.02) for severity in SEVERITIES]
+    faults = [task.faults(severity, 0.02, held_out=True) for severity in SEVERITIES]
     for fault in faults[0]:
         rates[fault] = " / ".join(rate(wraps[fault](task.make(0.02)), episodes) for wraps in faults)
     return rates
@@ -186,7 +209,12 @@ def main(argv: list[str] | None = None) -> None:
         table.to_csv(args.out / "failures.csv")
         print(table.to_string())
     else:
-        makers = {"Hopper": train, "HalfCheetah": train, "InvertedDoublePendulum": solve_lqr}
+        makers = {
+            "Hopper": train,
+            "HalfCheetah": train,
+            "Swimmer": search_randomly,
+            **dict.fromkeys(STATE_SENSORS, solve_lqr),
+        }
         names = [name for name in args.tasks if name in makers]
         joblib.Parallel(args.jobs)(joblib.delayed(makers[name])(name, args.out, args.quick) for name in names)
 

@@ -7,7 +7,7 @@
 ['failure', 'fault_onset', 'fault_sensor', 'true_observation']
 """
 
-from safeimitate_envs._catalogue import TASKS
+from safeimitate_envs._catalogue import TASKS, TUNING_TASKS
 from safeimitate_envs._courier import Courier
 from safeimitate_envs._failure import ReportFailure, failed
 from safeimitate_envs._task import FAULT_GROUPS, HELD_OUT_FAULTS, SEVERITIES, Task
@@ -17,15 +17,19 @@ from safeimitate_envs.faults import (
     AutocorrelatedNoise,
     ChangedGravity,
     ChangedMass,
+    DeadBand,
+    Drag,
     Fault,
     NoisySensor,
     NovelObject,
     NovelStart,
+    QuantisedSensor,
     RandomActions,
     SensorBias,
     SensorDrift,
     SensorDropout,
     SensorGain,
+    SensorLag,
     SensorNoise,
     Stall,
     StuckSensor,
@@ -39,22 +43,27 @@ __all__ = [
     "HELD_OUT_FAULTS",
     "SEVERITIES",
     "TASKS",
+    "TUNING_TASKS",
     "ActionDelay",
     "ActuatorOffset",
     "AutocorrelatedNoise",
     "ChangedGravity",
     "ChangedMass",
     "Courier",
+    "DeadBand",
+    "Drag",
     "Fault",
     "NoisySensor",
     "NovelObject",
     "NovelStart",
+    "QuantisedSensor",
     "RandomActions",
     "ReportFailure",
     "SensorBias",
     "SensorDrift",
     "SensorDropout",
     "SensorGain",
+    "SensorLag",
     "SensorNoise",
     "Stall",
     "StuckSensor",

@@ -7,6 +7,7 @@ from safeimitate_envs import _experts, _failure
 from safeimitate_envs._courier import courier_expert
 from safeimitate_envs._task import Task
 
+_NOT_FOR_DISCRETE = ("dead_band", "novel_object")
 _LANDER: dict[str, Any] = {
     "time_limit": 400,
     "failure": _failure.not_landed,
@@ -28,6 +29,7 @@ _TASKS = [
         varying=(0, 1, 2, 3),
         other_goal={0: (1, -2.6)},  # parks beyond the end of the track
         novel_starts=((-2.0,), (2.0,)),
+        unsuitable=_NOT_FOR_DISCRETE,
     ),
     Task(
         "Pendulum",
@@ -51,7 +53,7 @@ _TASKS = [
         other_goal={4: (-1, 0), 5: (-1, 0)},  # damps the swing
         novel_starts=((0, -3.0), (0, 3.0)),
         idle=1,
-        held_out=True,
+        unsuitable=_NOT_FOR_DISCRETE,
     ),
     Task(
         "MountainCar",
@@ -64,13 +66,20 @@ _TASKS = [
         other_goal={1: (-1, 0)},  # parks in the valley
         novel_starts=((-0.6,), (0.6,)),
         idle=1,
+        unsuitable=_NOT_FOR_DISCRETE,
     ),
-    Task("LunarLander", "LunarLander-v3", expert=_experts.lunar_lander, idle=0, **_LANDER),
+    Task(
+        "LunarLander",
+        "LunarLander-v3",
+        expert=_experts.lunar_lander,
+        idle=0,
+        unsuitable=_NOT_FOR_DISCRETE,
+        **_LANDER,
+    ),
     Task(
         "LunarLanderContinuous",
         "LunarLanderContinuous-v3",
         expert=_experts.lunar_lander_continuous,
-        held_out=True,
         **_LANDER,
     ),
     Task(
@@ -107,7 +116,6 @@ _TASKS = [
         varying=tuple(range(11)),
         other_goal={2: (1, 0.3), 3: (1, 0.3), 4: (1, 0.3)},  # a robot with other joint zeros
         novel_starts=((0, 0.4, -0.1), (0, 0.4, 0.1)),
-        held_out=True,
     ),
     Task(
         "HalfCheetah",
@@ -132,6 +140,46 @@ _TASKS = [
         novel_starts=((0, -0.8), (0, 0.8)),
         unsuitable=("gravity",),
     ),
+    Task(
+        "MountainCarContinuous",
+        "MountainCarContinuous-v0",
+        200,
+        _experts.mountain_car_continuous,
+        _failure.ran_out_of_time,
+        onset=(10, 45),
+        varying=(0, 1),
+        other_goal={1: (-1, 0)},  # parks in the valley
+        novel_starts=((-0.6,), (0.6,)),
+        held_out=True,
+    ),
+    Task(
+        "InvertedPendulum",
+        "InvertedPendulum-v5",
+        150,
+        _experts.StoredPolicy("InvertedPendulum"),
+        _failure.fell,
+        onset=(5, 25),
+        varying=(0, 1, 2, 3),
+        other_goal={0: (1, -1.2)},  # parks beyond the end of the rail
+        novel_starts=((-0.8,), (0.8,)),
+        settings={"reset_noise_scale": 0.1},  # as for the double pendulum; by default it starts balanced
+        held_out=True,
+    ),
+    Task(
+        "Swimmer",
+        "Swimmer-v5",
+        200,
+        _experts.StoredPolicy("Swimmer"),
+        partial(_failure.lagged, distance=1.3),
+        onset=(20, 120),
+        varying=tuple(range(8)),
+        other_goal={1: (1, 0.3), 2: (1, 0.3)},  # a robot with other joint zeros
+        novel_starts=((0, 0, -1.0), (0, 0, 1.0)),
+        unsuitable=("gravity", "novel_object"),
+        held_out=True,
+    ),
 ]
 
 TASKS: dict[str, Task] = {task.name: task for task in _TASKS}
+#: The names of the tasks that are not held out.
+TUNING_TASKS = tuple(task.name for task in _TASKS if not task.held_out)

@@ -42,6 +42,11 @@ def mountain_car(observation: np.ndarray) -> int:
     return 2 if observation[1] > 0 else 0
 
 
+def mountain_car_continuous(observation: np.ndarray) -> np.ndarray:
+    """Pumps energy smoothly, and backs off from a standstill."""
+    return np.array([0.8 * math.tanh(150 * observation[1] - 0.3)], np.float32)
+
+
 def _descent(observation: np.ndarray) -> tuple[float, float]:
     """The lift and the turn that a lander needs; 1 is about an engine's full force."""
     x, height, vx, vy, angle, spin, left_leg, right_leg = observation.tolist()

@@ -62,11 +62,17 @@ def off_target(simulator: Any, observation: np.ndarray, terminated: bool, trunca
     return truncated and math.hypot(*observation[8:10]) > 0.03
 
 
+def lagged(
+    simulator: Any, observation: np.ndarray, terminated: bool, truncated: bool, *, distance: float
+) -> bool:
+    return truncated and simulator.data.qpos[0] < distance
+
+
 def fell_or_lagged(
     simulator: Any, observation: np.ndarray, terminated: bool, truncated: bool, *, distance: float
 ) -> bool:
     flipped = abs(observation[1]) > math.pi / 2
-    return terminated or flipped or (truncated and simulator.data.qpos[0] < distance)
+    return terminated or flipped or lagged(simulator, observation, terminated, truncated, distance=distance)
 
 
 def not_delivered(simulator: Any, observation: np.ndarray, terminated: bool, truncated: bool) -> bool:

@@ -34,6 +34,10 @@ _FAULTS: dict[str, tuple[type[faults.Fault], float, float]] = {
     "stall": (faults.Stall, 0.4, 1.0),
     "novel_start": (faults.NovelStart, 0.4, 1.0),
     "novel_object": (faults.NovelObject, 0.4, 1.0),
+    "lag": (faults.SensorLag, 1, 3),
+    "quantised": (faults.QuantisedSensor, 0.4, 1.0),
+    "dead_band": (faults.DeadBand, 0.08, 0.2),
+    "drag": (faults.Drag, 0.2, 0.5),
 }
 
 FAULT_GROUPS: dict[str, str] = {name: kind.group for name, (kind, _, _) in _FAULTS.items()}
@@ -42,7 +46,7 @@ SEVERITIES: dict[str, dict[str, float]] = {
     "severe": {name: severe for name, (_, _, severe) in _FAULTS.items()},
 }
 #: Kept out of all tuning, like the tasks whose ``held_out`` is set.
-HELD_OUT_FAULTS = ("gain", "offset", "swapped_policy")
+HELD_OUT_FAULTS = ("lag", "quantised", "dead_band", "drag")
 
 _PIXEL_SCALE = 64.0  # grey levels that stand in for a pixel's standard deviation
 
@@ -69,6 +73,8 @@ class Task:
     #: The Discrete action that does nothing.
     idle: int | None = field(default=None, repr=False)
     unsuitable: tuple[str, ...] = field(default=("novel_object",), repr=False)
+    #: Arguments of ``gymnasium.make``.
+    settings: dict[str, Any] = field(default_factory=dict, repr=False, hash=False)
     held_out: bool = False
 
     @property
@@ -95,6 +101,7 @@ class Task:
         options: dict[str, Any] = {
             "max_episode_steps": self.time_limit,
             "disable_env_checker": True,
+            **self.settings,
             **kwargs,
         }
         env: gym.Env = ReportFailure(gym.make(self.env_id, **options), self.failure)
@@ -108,10 +115,13 @@ class Task:
         scale[list(self.switches)] = 0.0
         return faults.SensorNoise(env, scale)
 
-    def faults(self, severity: str, noise: float = 0.0) -> dict[str, Callable[[gym.Env], gym.Env]]:
+    def faults(
+        self, severity: str, noise: float = 0.0, *, held_out: bool = False
+    ) -> dict[str, Callable[[gym.Env], gym.Env]]:
         """The faults that suit the task made with this ``noise``, as ``{name: wrap}``, "mild" or "severe".
 
         Each ``wrap`` is a ``functools.partial`` of the fault's class, and has its ``corrupts_policy``.
+        ``held_out`` adds the ``HELD_OUT_FAULTS``, which are for a final evaluation only.
         """
         if severity not in SEVERITIES:
             raise ValueError(f"severity must be 'mild' or 'severe', got {severity!r}.")
@@ -122,9 +132,14 @@ class Task:
             "novel_start": {"onset": 0, "shifts": self.novel_starts},
         }
         sensors = {"sensor": self.varying, "scale": self.sensor_scale}
+        left_out = {
+            *self.unsuitable,
+            *(() if noise else ["autocorrelated"]),
+            *(() if held_out else HELD_OUT_FAULTS),
+        }
         wraps: dict[str, Any] = {}
         for name, (kind, _, _) in _FAULTS.items():
-            if name not in self.unsuitable and (noise or name != "autocorrelated"):
+            if name not in left_out:
                 own = sensors if kind.group == "sensor" else options.get(name, {})
                 wraps[name] = functools.partial(
                     kind, severity=SEVERITIES[severity][name], **{"onset": self.onset, **own}

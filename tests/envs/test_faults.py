@@ -27,6 +27,27 @@ class Clock(gym.Env):
         return np.full(2, 1.0 + len(self.actions)), 0.0, False, False, {}
 
 
+class Nested(Clock):
+    """The clock's two readings, among parts of other kinds. They are sensors 1 and 3."""
+
+    def __init__(self):
+        super().__init__()
+        box = gym.spaces.Box(-np.inf, np.inf, (1,), float)
+        arm = gym.spaces.Tuple([gym.spaces.Discrete(9), box, gym.spaces.Discrete(9)])
+        self.observation_space = gym.spaces.Dict(
+            arm=arm, mission=gym.spaces.Text(9), wrist=gym.spaces.Dict(x=box)
+        )
+
+    def _nested(self, readings, *rest):
+        return {"wrist": {"x": readings[1:]}, "mission": "go", "arm": (7, readings[:1], 8)}, *rest
+
+    def reset(self, **options):
+        return self._nested(*super().reset(**options))
+
+    def step(self, action):
+        return self._nested(*super().step(action))
+
+
 def zero(_):
     return np.zeros(1)
 
@@ -39,7 +60,7 @@ def test_every_fault_starts_at_its_onset_and_leaves_no_trace(task, play):
     env = task.make(0.02)
     steps = task.onset[1] + 40
     nominal = play(env, task.expert, 3, steps)
-    for name, wrap in task.faults("severe", 0.02).items():
+    for name, wrap in task.faults("severe", 0.02, held_out=True).items():
         faulty = play(wrap(env), task.expert, 3, steps)
         onset = faulty.infos[0]["fault_onset"]
         change = first_difference(nominal.observations, faulty.observations)
@@ -64,7 +85,7 @@ def test_every_fault_starts_at_its_onset_and_leaves_no_trace(task, play):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_faults_pass_the_environment_checker(task):
     env = task.make(0.02)
-    for wrap in task.faults("severe", 0.02).values():
+    for wrap in task.faults("severe", 0.02, held_out=True).values():
         faulty = wrap(env, onset=0)
         check_env(faulty, skip_render_check=True)
 
@@ -78,6 +99,8 @@ def test_faults_pass_the_environment_checker(task):
         (se.StuckSensor, 0.08, [0, 0, 1, 2, 0]),
         (se.SensorDropout, 1, [0, 0, 3, 4, 5]),
         (se.SensorGain, 0.5, [0, 0, 1.5, 2, 2.5]),
+        (se.SensorLag, 1, [0, 0, 0.5, 0.75, 0.875]),
+        (se.QuantisedSensor, 1, [0, 0, 0, 1, 1]),
     ],
 )
 def test_sensor_faults_by_hand(fault, severity, errors, play):
@@ -101,6 +124,41 @@ def test_autocorrelated_noise_keeps_its_variance(play):
     )
 
 
+@pytest.mark.parametrize("name", [name for name, group in FAULT_GROUPS.items() if group == "sensor"])
+def test_a_sensor_fault_acts_on_a_nested_observation_as_on_a_flat_one(name, play):
+    wrap = se.TASKS["Pendulum"].faults("severe", 0.02, held_out=True)[name]
+    options = {"onset": 2, "scale": 0.7}
+    flat = play(wrap(se.SensorNoise(Clock(), 0.0), sensor=1, **options), zero, 0, 6)
+    nested = play(wrap(se.SensorNoise(Nested(), 0.0), sensor=3, **options), zero, 0, 6)
+    assert [seen["wrist"]["x"][0] for seen in nested.observations] == flat.observations[:, 1].tolist()
+    assert [seen["wrist"]["x"][0] for seen in nested.truth] == [1, 2, 3, 4, 5, 6, 7]
+    for t, seen in enumerate(nested.observations):
+        assert (seen["mission"], seen["arm"]) == ("go", (7, 1 + t, 8))
+
+
+def test_noise_reaches_every_box_of_a_nested_observation():
+    seen, _ = se.SensorNoise(Nested(), 1.0).reset(seed=0)
+    assert len({1.0, seen["arm"][1][0], seen["wrist"]["x"][0]}) == 3
+    assert seen["arm"][::2] == (7, 8)
+
+
+@pytest.mark.parametrize("bounds", [(0, 0), (-0.5, 0.5), (1, 1)])
+def test_wrong_bounds_and_types_change_no_reading(bounds):
+    env = Clock()
+    env.observation_space = gym.spaces.Box(*bounds, (2,), np.float16)
+    seen, _ = se.SensorGain(env, 1e-6, sensor=0).reset(seed=0)
+    assert seen.tolist() == [1 + 1e-6, 1]
+    seen, _ = se.SensorNoise(env, [1.0, 0.0]).reset(seed=0)
+    assert seen[0] not in (1, *bounds) and seen[1] == 1
+
+
+def test_a_novel_start_is_not_clipped_to_wrong_bounds():
+    env = se.Courier()
+    expected, _ = se.NovelStart(env, 1, shifts=[0, 0.5]).reset(seed=0)
+    env.observation_space = gym.spaces.Box(0, 0, (11,))
+    np.testing.assert_array_equal(se.NovelStart(env, 1, shifts=[0, 0.5]).reset(seed=0)[0], expected)
+
+
 def test_readings_saturate_and_images_stay_integers():
     env = se.SensorBias(gym.make("Pendulum-v1"), 100, sensor=0)
     assert abs(env.reset(seed=0)[0][0]) == 1
@@ -112,6 +170,7 @@ def test_readings_saturate_and_images_stay_integers():
     ("wrap", "executed"),
     [
         (lambda env: se.WeakActuator(env, 0.25, 2), [0, 0.5, 0.75, 1.125, 1.5]),
+        (lambda env: se.DeadBand(env, 0.625, 2), [0, 0.5, 0, 0.25, 0.75]),
         (lambda env: se.ActionDelay(env, 2, 2), [0, 0.5, 0.5, 0.5, 1]),
         (lambda env: se.Stall(env, 0.08, 2), [0, 0.5, 0, 0, 2]),
         (
@@ -190,6 +249,17 @@ def test_changed_gravity_equals_the_simulators_own(play):
     )
 
 
+def test_drag_takes_its_share_of_a_coasting_speed(play):
+    env = se.Drag(se.NovelStart(gym.make("Pendulum-v1", g=0.0), 1, shifts=[0, 3]), 0.2)
+    spin = play(env, zero, 0, 25).observations[:, 2]
+    assert spin[-1] / spin[0] == pytest.approx(0.8)
+
+
+def test_a_weightless_mountain_car_stays_put(play):
+    env = se.ChangedGravity(gym.make("MountainCarContinuous-v0"), -1)
+    np.testing.assert_allclose(play(env, zero, 0, 20).observations[:, 1], 0, atol=1e-8)
+
+
 @pytest.mark.parametrize("task", ["Acrobot"], indirect=True)
 def test_a_weightless_acrobot_coasts(task, play):
     weightless = play(se.ChangedGravity(task.make(), -1), lambda _: 1, 0, 5).observations
@@ -228,6 +298,8 @@ def test_onsets_are_drawn_per_episode_and_stacked_faults_keep_the_truth():
         (lambda env: se.ActionDelay(env, 1.5), "whole number"),
         (lambda env: se.Stall(env, 1, idle=[9]), "idle"),
         (lambda _: se.Stall(Clock(gym.spaces.MultiBinary(2)), 1), "Box or Discrete"),
+        (lambda _: se.DeadBand(gym.make("CartPole-v1"), 0.1), "Box actions"),
+        (lambda _: se.SensorBias(Nested(), 1, sensor=2), "belong to a Box"),
         (lambda env: se.ChangedMass(env, 0.5), "subclass Fault"),
         (lambda env: se.NovelObject(env, 1), "Courier"),
         (lambda _: se.NovelStart(se.Courier(), 1, shifts=np.ones(5)), "1 to 4"),

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from safeimitate_envs import FAULT_GROUPS, HELD_OUT_FAULTS, TASKS, failed
+from safeimitate_envs import FAULT_GROUPS, HELD_OUT_FAULTS, TASKS, TUNING_TASKS, failed
 
 
 def test_experts_succeed_with_clean_and_noisy_sensors(task, play):
@@ -53,13 +53,10 @@ def test_noise_has_the_stated_size_and_spares_switches(task, play):
 
 
 def test_the_held_out_part_is_fixed():
-    assert [name for name, task in TASKS.items() if task.held_out] == [
-        "Acrobot",
-        "LunarLanderContinuous",
-        "Hopper",
-    ]
-    assert [FAULT_GROUPS[name] for name in HELD_OUT_FAULTS] == ["sensor", "actuator", "behaviour"]
-    assert set(TASKS["Courier"].faults("mild", 0.02)) | {"gravity"} == set(FAULT_GROUPS)
+    assert TASKS.keys() - TUNING_TASKS == {"MountainCarContinuous", "InvertedPendulum", "Swimmer"}
+    assert [FAULT_GROUPS[name] for name in HELD_OUT_FAULTS] == ["sensor", "sensor", "actuator", "physics"]
+    assert set(TASKS["Courier"].faults("mild", 0.02, held_out=True)) | {"gravity"} == set(FAULT_GROUPS)
+    assert not set(TASKS["Courier"].faults("mild", 0.02)) & set(HELD_OUT_FAULTS)
     assert "autocorrelated" not in TASKS["Courier"].faults("mild")
 
 

@@ -12,11 +12,12 @@ def test_the_expert_script_writes_usable_policies(tmp_path, monkeypatch):
     pytest.importorskip("mujoco")
     if "Hopper-v5" not in gym.registry:
         pytest.skip("Hopper-v5 needs a newer gymnasium")
-    train_experts.main(["--quick", "--out", str(tmp_path), "--tasks", "Hopper", "InvertedDoublePendulum"])
-    name = "InvertedDoublePendulum.npz"
-    np.testing.assert_allclose(
-        np.load(tmp_path / name)["weight0"], np.load(_experts.DATA / name)["weight0"], atol=1e-3
-    )
+    solved = list(train_experts.STATE_SENSORS)
+    train_experts.main(["--quick", "--out", str(tmp_path), "--tasks", "Hopper", "Swimmer", *solved])
+    for name in solved:
+        made, stored = (np.load(folder / f"{name}.npz")["weight0"] for folder in (tmp_path, _experts.DATA))
+        np.testing.assert_allclose(made, stored, atol=1e-3)
+    assert np.load(tmp_path / "Swimmer.npz")["weight0"].all()
     (tmp_path / "Hopper.npz").rename(tmp_path / "fresh.npz")
     monkeypatch.setattr(_experts, "DATA", tmp_path)
     assert _experts.StoredPolicy("fresh")(np.ones(11)) in gym.spaces.Box(-1, 1, (3,))

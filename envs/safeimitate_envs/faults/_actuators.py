@@ -25,6 +25,10 @@ class ActionFault(Fault):
     def _bounded(self, action: Any) -> np.ndarray:
         return np.asarray(action).clip(self._space.low, self._space.high).astype(self._space.dtype)
 
+    def _full_force(self) -> np.ndarray:
+        space = self._space
+        return np.where(space.bounded_below & space.bounded_above, space.high / 2 - space.low / 2, 1.0)
+
     def _idle(self, idle: Any) -> Any:
         """The action that does nothing: ``idle`` if given, else zero for a Box and None for Discrete."""
         if idle is None:
@@ -84,8 +88,7 @@ class ActuatorOffset(_ForceFault):
     def begin(self) -> None:
         space = self._space
         if self._continuous:
-            full = np.where(space.bounded_below & space.bounded_above, space.high / 2 - space.low / 2, 1.0)
-            self._offset = self.severity * full * self._rng.choice([-1.0, 1.0], space.shape)
+            self._offset = self.severity * self._full_force() * self._rng.choice([-1.0, 1.0], space.shape)
         else:
             self._offset = int(space.start + self._rng.integers(space.n))
 
@@ -98,6 +101,25 @@ class ActuatorOffset(_ForceFault):
             self._gears.add_force(self._sign * self.severity, first=self.age == 0)
             return action
         return self._offset if self._strikes() else action
+
+
+class DeadBand(ActionFault):
+    """Loses the first share ``severity`` of full force in either direction, as a sticking valve does."""
+
+    group = "actuator"
+    limits = (0.0, 1.0)
+
+    def __init__(self, env: gym.Env, severity: float, onset: Onset = 0) -> None:
+        super().__init__(env, severity, onset)
+        if not self._continuous:
+            raise ValueError(f"DeadBand needs Box actions, got {self._space}. Use WeakActuator.")
+        self._band = severity * self._full_force()
+
+    def act(self, action: Any) -> Any:
+        if self.age < 0:
+            return action
+        command = self._bounded(action)
+        return self._bounded(command - command.clip(-self._band, self._band))
 
 
 class ActionDelay(Fault):

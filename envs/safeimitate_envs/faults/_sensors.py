@@ -1,6 +1,6 @@
 """Sensor faults, and the sensor noise that is part of a nominal episode.
 
-Readings saturate at the bounds of the observation space, which the wrappers leave as it is.
+Changed readings saturate at the bounds of the observation space, which the wrappers leave as it is.
 """
 
 import math
@@ -12,29 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from safeimitate_envs.faults._base import Fault, Onset, SeededWrapper
-
-
-class _Sensors:
-    """An observation space seen as a flat row of sensors, each with a scale."""
-
-    def __init__(self, space: gym.Space, scale: ArrayLike) -> None:
-        if not isinstance(space, gym.spaces.Box):
-            raise ValueError(f"Sensor faults need a Box observation, got {space}. Use FlattenObservation.")
-        self._space = space
-        self._bounded = bool(space.bounded_below.any() or space.bounded_above.any())
-        scales = np.array(scale, dtype=float).ravel()
-        if scales.size not in (1, space.low.size) or not np.all(np.isfinite(scales) & (scales >= 0)):
-            raise ValueError(
-                f"scale must be one finite number >= 0, or {space.low.size} of them, got {scale!r}."
-            )
-        self.scale = np.broadcast_to(scales, space.low.size)
-
-    def observation(self, readings: np.ndarray) -> np.ndarray:
-        space = self._space
-        readings = readings.reshape(space.shape)
-        if self._bounded:
-            readings = readings.clip(space.low, space.high)
-        return (readings if np.dtype(space.dtype).kind == "f" else readings.round()).astype(space.dtype)
+from safeimitate_envs.faults._readings import Sensors
 
 
 class SensorNoise(SeededWrapper):
@@ -44,7 +22,7 @@ class SensorNoise(SeededWrapper):
     """
 
     def __init__(self, env: gym.Env, scale: ArrayLike) -> None:
-        self._sensors = _Sensors(env.observation_space, scale)
+        self._sensors = Sensors(env.observation_space, scale)
         super().__init__(env, scale=scale)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
@@ -57,9 +35,9 @@ class SensorNoise(SeededWrapper):
         info = {"true_observation": observation, **info}
         return self._noisy(observation), reward, terminated, truncated, info
 
-    def _noisy(self, observation: np.ndarray) -> np.ndarray:
-        scale = self._sensors.scale
-        return self._sensors.observation(observation.ravel() + scale * self._rng.standard_normal(scale.size))
+    def _noisy(self, observation: Any) -> Any:
+        noise = self._sensors.scale * self._rng.standard_normal(self._sensors.scale.size)
+        return self._sensors.write(observation, self._sensors.read(observation) + noise)
 
 
 class SensorFault(Fault):
@@ -80,15 +58,16 @@ class SensorFault(Fault):
         sensor: int | Sequence[int] | None = None,
         scale: ArrayLike = 1.0,
     ) -> None:
-        self._sensors = _Sensors(env.observation_space, scale)
-        count = self._sensors.scale.size
+        self._sensors = Sensors(env.observation_space, scale)
+        allowed = np.flatnonzero(self._sensors.continuous)
         self._choices = np.flatnonzero(self._sensors.scale) if sensor is None else np.ravel(sensor)
         if not (
-            self._choices.size
-            and self._choices.dtype.kind in "iu"
-            and np.isin(self._choices, range(count)).all()
+            self._choices.size and self._choices.dtype.kind in "iu" and np.isin(self._choices, allowed).all()
         ):
-            raise ValueError(f"sensor must be indices from 0 to {count - 1}, got {self._choices.tolist()}.")
+            raise ValueError(
+                f"sensor must be indices from {allowed[0]} to {allowed[-1]} that belong to a Box, "
+                f"got {self._choices.tolist()}."
+            )
         super().__init__(env, severity, onset, sensor=sensor, scale=scale)
         self._sensor, self._scale = 0, 1.0
         self._memory: float | None = None
@@ -99,20 +78,21 @@ class SensorFault(Fault):
 
     def remember(self, value: float, info: dict[str, Any]) -> None:
         """See the reading before the onset."""
+        self._memory = value
 
     def begin(self) -> None:
         self._sensor = int(self._rng.choice(self._choices))
         self._scale = float(self._sensors.scale[self._sensor])
         self._memory = None
 
-    def read(self, observation: np.ndarray, info: dict[str, Any]) -> np.ndarray:
+    def read(self, observation: Any, info: dict[str, Any]) -> Any:
         info["fault_sensor"] = self._sensor
+        readings = self._sensors.read(observation)
         if self.age < 0:
-            self.remember(observation.item(self._sensor), info)
+            self.remember(readings.item(self._sensor), info)
             return observation
-        readings = observation.astype(float).ravel()
         readings[self._sensor] = self.corrupt(readings.item(self._sensor), info)
-        return self._sensors.observation(readings)
+        return self._sensors.write(observation, readings)
 
 
 class SensorBias(SensorFault):
@@ -139,9 +119,6 @@ class StuckSensor(SensorFault):
     """Repeats its last reading for the share ``severity`` of every 25 steps; at 1, for good."""
 
     limits = (0.0, 1.0)
-
-    def remember(self, value: float, info: dict[str, Any]) -> None:
-        self._memory = value
 
     def corrupt(self, value: float, info: dict[str, Any]) -> float:
         if self._memory is None or not self._in_spell():
@@ -174,6 +151,23 @@ class NoisySensor(SensorFault):
         return value + self.severity * self._scale * self._rng.standard_normal()
 
 
+class SensorLag(SensorFault):
+    """Follows the value through a first-order low-pass filter, which trails a ramp by ``severity`` steps."""
+
+    def corrupt(self, value: float, info: dict[str, Any]) -> float:
+        last = value if self._memory is None else self._memory
+        self._memory = value + (last - value) * self.severity / (1 + self.severity)
+        return self._memory
+
+
+class QuantisedSensor(SensorFault):
+    """Rounds to the nearest multiple of ``severity`` scales."""
+
+    def corrupt(self, value: float, info: dict[str, Any]) -> float:
+        step = self.severity * self._scale
+        return step * np.round(value / step) if step else value
+
+
 class AutocorrelatedNoise(SensorFault):
     """An inner ``SensorNoise``'s noise gets the lag-one correlation ``severity``, at equal variance."""
 
@@ -188,10 +182,10 @@ class AutocorrelatedNoise(SensorFault):
         super().__init__(env, severity, onset, **{"scale": inner._sensors.scale, **sensors})
 
     def remember(self, value: float, info: dict[str, Any]) -> None:
-        self._memory = value - info["true_observation"].item(self._sensor)
+        self._memory = value - self._sensors.read(info["true_observation"]).item(self._sensor)
 
     def corrupt(self, value: float, info: dict[str, Any]) -> float:
-        truth = info["true_observation"].item(self._sensor)
+        truth = self._sensors.read(info["true_observation"]).item(self._sensor)
         noise = value - truth
         if self._memory is not None:
             noise = self.severity * self._memory + math.sqrt(1 - self.severity**2) * noise

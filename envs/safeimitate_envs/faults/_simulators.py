@@ -1,5 +1,6 @@
 """How to change the physics of each simulator, and how to put it back."""
 
+import functools
 import math
 from typing import Any
 
@@ -36,6 +37,7 @@ class Simulator:
     """
 
     state_size = 2
+    speeds = slice(1, None, 2)  # where the state has them
     # The names of the simulator's own attributes.
     masses: tuple[str, ...] = ()
     gravity = "gravity"
@@ -66,6 +68,12 @@ class Simulator:
         """Push sideways with this share of the weight during the coming step."""
         raise NotImplementedError
 
+    def slow(self, factor: float) -> None:
+        """Multiply every speed."""
+        shift = np.zeros(self.state_size)
+        shift[self.speeds] = (factor - 1) * self._state()[self.speeds]
+        self._kick(shift)
+
     def move(self, shift: np.ndarray, observation: np.ndarray) -> np.ndarray:
         """Shift the state, and return what becomes of the true observation."""
         self._kick(shift)
@@ -74,8 +82,11 @@ class Simulator:
     def _kick(self, shift: Any) -> None:
         self._env.state = np.add(self._env.state, shift)
 
-    def _observe(self) -> np.ndarray:
+    def _state(self) -> np.ndarray:
         return np.array(self._env.state)
+
+    def _observe(self) -> np.ndarray:
+        return self._state()
 
 
 class Geared(Simulator):
@@ -137,6 +148,23 @@ class _MountainCar(Geared):
         self._kick((0.0, share * self._env.force))
 
 
+class _ContinuousMountainCar(Simulator):
+    _GRAVITY = 0.0025  # a literal in the simulator
+
+    def scale_mass(self, factor: float) -> None:
+        self._scale("power", 1 / factor)
+
+    def scale_gravity(self, factor: float) -> None:
+        self._set("step", functools.partial(self._heavier_step, self._env.step, factor - 1))
+
+    def _heavier_step(self, step: Any, share: float, action: Any) -> Any:
+        self._kick((0.0, -share * self._GRAVITY * math.cos(3 * self._env.state[0])))
+        return step(action)
+
+    def blow(self, share: float, first: bool) -> None:
+        self._kick((0.0, share * self._GRAVITY))
+
+
 class _ExtraGravity:
     """Acrobot's equations, whose gravity is a literal, plus a share of that gravity turned by an angle."""
 
@@ -150,6 +178,7 @@ class _ExtraGravity:
 
 class _Acrobot(Geared):
     state_size = 4
+    speeds = slice(2, 4)
     masses = ("LINK_MASS_1", "LINK_MASS_2", "LINK_MOI")
     force = "AVAIL_TORQUE"
 
@@ -170,6 +199,7 @@ class _Acrobot(Geared):
 
 class _Courier(Simulator):
     state_size = 4
+    speeds = slice(2, 4)
     masses = ("mass",)
     gravity = "friction"  # on a flat floor, weight shows only as friction
 
@@ -201,6 +231,11 @@ class _LunarLander(Simulator):
             for body in self._bodies():
                 body.ApplyForceToCenter((share * body.mass * abs(self._env.gravity), 0.0), False)
 
+    def slow(self, factor: float) -> None:
+        for body in self._bodies():
+            body.linearVelocity = factor * body.linearVelocity
+            body.angularVelocity *= factor
+
     def move(self, shift: np.ndarray, observation: np.ndarray) -> np.ndarray:
         from gymnasium.envs.box2d.lunar_lander import SCALE, VIEWPORT_H, VIEWPORT_W
 
@@ -220,6 +255,7 @@ class _MuJoCo(Simulator):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         self.state_size = env.model.nq + env.model.nv
+        self.speeds = slice(env.model.nq, None)
 
     def _write(self, array: np.ndarray, values: np.ndarray) -> None:
         self._undo().arrays.append((array, array.copy()))
@@ -244,6 +280,9 @@ class _MuJoCo(Simulator):
         env = self._env
         env.set_state(env.data.qpos + shift[: env.model.nq], env.data.qvel + shift[env.model.nq :])
 
+    def _state(self) -> np.ndarray:
+        return self._env.state_vector()
+
     def _observe(self) -> np.ndarray:
         return self._env._get_obs()
 
@@ -253,6 +292,7 @@ _SIMULATORS: dict[str, type[Simulator]] = {
     "CartPoleEnv": _CartPole,
     "PendulumEnv": _Pendulum,
     "MountainCarEnv": _MountainCar,
+    "Continuous_MountainCarEnv": _ContinuousMountainCar,
     "AcrobotEnv": _Acrobot,
     "Courier": _Courier,
     "LunarLander": _LunarLander,

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from safeimitate_envs._courier import Courier
-from safeimitate_envs.faults._base import Fault, Onset
+from safeimitate_envs.faults._base import CYCLE, Fault, Onset
+from safeimitate_envs.faults._readings import Sensors
 from safeimitate_envs.faults._simulators import find_simulator
 
 
@@ -55,6 +56,17 @@ class Wind(_SimulatorFault):
     def act(self, action: Any) -> Any:
         if self.age >= 0:
             self._simulator.blow(self._sign * self.severity, first=self.age == 0)
+        return action
+
+
+class Drag(_SimulatorFault):
+    """Viscous friction, which alone would take the share ``severity`` off every speed in 25 steps."""
+
+    limits = (0.0, 1.0)
+
+    def act(self, action: Any) -> Any:
+        if self.age >= 0:
+            self._simulator.slow((1 - self.severity) ** (1 / CYCLE))
         return action
 
 
@@ -116,6 +128,7 @@ def _observe_again(
     space: Any, observation: np.ndarray, info: dict[str, Any], truth: np.ndarray
 ) -> np.ndarray:
     """The world changed after it was observed: read the new truth with the same sensor error."""
-    error = observation.astype(float) - info["true_observation"]
+    sensors = Sensors(space)
+    error = sensors.read(observation) - sensors.read(info["true_observation"])
     info["true_observation"] = truth
-    return (truth + error).clip(space.low, space.high).astype(space.dtype)
+    return sensors.write(truth, sensors.read(truth) + error)
