@@ -1,135 +1,110 @@
 """At the same false-alarm rate, which monitor catches more faults, and sooner?
 
 Every monitor scores the same episodes of every task, fault and severity, with clean and with noisy sensors.
+Each stage keeps one file per cell under --out, so a rerun resumes. After a change to the monitor, use
+--rescore. After a change to a task, a policy or a baseline, delete the files that it outdates.
 """
 
+import itertools
+import os
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
+import joblib
 import pandas as pd
-from matplotlib.figure import Figure
-from scipy.stats import ttest_1samp
 
-import safeimitate as si
 from experiments import _cells
-from experiments._ablation import PER_STEP, other_monitors
-from experiments._common import parser, run_jobs
+from experiments._ablation import judge_monitor, judge_variants
+from experiments._common import parser
+from experiments._fault_tables import headline, plot, tables
 from experiments._markdown import publish
-from experiments.baselines import BASELINES
-from safeimitate.assurance import judge_episodes, summarise
-from safeimitate_envs import FAULT_GROUPS, HELD_OUT_FAULTS, TASKS, failed
+from experiments._ranked import judge_baselines
+from experiments._recordings import Plan, Recordings, record
+from safeimitate_envs import HELD_OUT_FAULTS, TASKS, TUNING_TASKS
 
-OURS = "safeimitate"
-CONDITION = ["task", "sensors", "severity"]
-
-
-def run_cell(name: str, sensors: str, episodes: int, quick: bool, expert: bool, alone: bool) -> pd.DataFrame:
-    cell = _cells.prepare(name, sensors, quick, "expert" if expert else "clone")
-    monitors = {OURS: cell.monitor} | ({} if alone else other_monitors(cell, quick))
-    options = {"seed": _cells.TEST, "failed": failed, "progress": False}
-    conditions = {"nominal": si.rollout(cell.env, cell.policy, 10 * episodes, **options)}  # type: ignore[arg-type]
-    for severity in _cells.SEVERITIES:
-        for fault, wrap in cell.task.faults(severity, _cells.NOISES[sensors]).items():
-            conditions[f"{fault} {severity}"] = si.rollout(wrap(cell.env), cell.policy, episodes, **options)  # type: ignore[arg-type]
-    rows = judge_episodes(conditions, monitors)
-    rows[["fault", "severity"]] = rows["fault"].str.partition(" ")[[0, 2]]
-    # Tasks draw different episodes from one seed, so only episodes of the same task count as paired.
-    return rows.assign(task=name, sensors=sensors, seed=rows["seed"] + 2**32 * list(TASKS).index(name))
+JUDGES = {"baselines": judge_baselines, "monitor": judge_monitor, "ablation": judge_variants}
+STAGES = ("episodes", *JUDGES)
+OWN_STAGES = ("monitor", "ablation")
+POLICIES = {"bc": "the independent BC", "clone": "the clone", "expert": "the expert"}
+QUICK = Plan("bc", "MountainCar", "clean", 2, calibrations=2, rollouts=40, demonstrations=12, effort=0.01)
 
 
-def shown(table: pd.DataFrame, measure: str, digits: int = 2) -> pd.Series:
-    """A measure with its 95 % interval, as text."""
-    values = table[[measure, f"{measure}_low", f"{measure}_high"]].to_numpy()
-    text = ["–" if pd.isna(v) else f"{v:.{digits}f} ({a:.{digits}f}–{b:.{digits}f})" for v, a, b in values]
-    return pd.Series(text, table.index)
+def location(out: Path, stage: str, plan: Plan, held_out: bool) -> Path:
+    folder = f"{stage}-held-out" if held_out and stage in OWN_STAGES else stage
+    return out / folder / f"{plan}.{'npz' if stage == 'episodes' else 'parquet'}"
 
 
-def by(rows: pd.DataFrame, *columns: str) -> pd.DataFrame:
-    return summarise(rows, list(columns), over=CONDITION).set_index(list(columns))
+def run_stage(out: Path, stage: str, plan: Plan, held_out: bool) -> Path:
+    """The stage's file, made if it is missing."""
+    path, start = location(out, stage, plan, held_out), time.process_time()
+    if path.exists():
+        return path
+    path.parent.mkdir(parents=True, exist_ok=True)
+    unfinished = path.with_name(f"unfinished-{os.getpid()}-{path.name}")
+    if stage == "episodes":
+        record(plan, unfinished)
+    else:
+        recordings = Recordings.load(run_stage(out, "episodes", plan, held_out))
+        if stage in OWN_STAGES and not held_out:
+            for fault, severity in itertools.product(HELD_OUT_FAULTS, _cells.SEVERITIES):
+                recordings.tests.pop(f"{fault} {severity}", None)
+        rows = JUDGES[stage](plan, recordings)
+        rows[["fault", "severity"]] = rows["fault"].str.partition(" ")[[0, 2]]
+        rows.assign(task=plan.task, sensors=plan.sensors).to_parquet(unfinished)
+    print(f"{stage} of {plan}: {time.process_time() - start:.1f} s", flush=True)
+    return unfinished.replace(path)
 
 
-def headline(rows: pd.DataFrame) -> pd.DataFrame:
-    split, both = by(rows, "sensors", "monitor"), by(rows, "monitor")
-    columns = {f"caught, {name}": shown(split.loc[name], "caught", 3) for name in rows["sensors"].unique()}
-    columns |= {
-        "false alarms": shown(both, "false_alarm", 3),
-        "median delay": both["delay"].map("{:.0f}".format),
-    }
-    columns |= {"failures warned": shown(both, "warned"), "AUROC": both["auroc"].map("{:.2f}".format)}
-    return pd.DataFrame(columns)
-
-
-def against_best(rows: pd.DataFrame, column: str) -> pd.DataFrame:
-    """Per task or fault: ours, the best baseline there, and a paired test that any baseline is better."""
-    table = {}
-    for key, group in rows[rows["faulty"]].groupby(column, sort=False):
-        caught = by(group, "monitor")["caught"]
-        own = by(group[group["monitor"] == OURS], "sensors")["caught"]
-        table[key] = {f"ours, {name}": f"{value:.2f}" for name, value in own.items()}
-        if len(caught) > 1:
-            best = caught.drop(OURS).idxmax()
-            paired = group.pivot_table("caught", "seed", "monitor")
-            gains = paired.drop(columns=OURS).sub(paired[OURS], axis=0)
-            tests = [
-                ttest_1samp(gain, 0, alternative="greater").pvalue
-                for _, gain in gains.items()
-                if gain.std() > 0
-            ]
-            table[key] |= {"ours": f"{caught[OURS]:.2f}", "best baseline": f"{caught[best]:.2f} {best}"}
-            table[key]["p(baseline better)"] = f"{min(tests, default=1):.2f}"
-    return pd.DataFrame(table).T.fillna("–")
-
-
-def own_measures(rows: pd.DataFrame) -> pd.DataFrame:
-    table = by(rows[rows["monitor"] == OURS], "task")
-    names = {"false_alarm": "false alarms", "warned": "failures warned", "right_sensor": "right sensor"}
-    total = summarise(rows[rows["monitor"] == OURS], [], over=CONDITION).rename(index={0: "all"})
-    table = pd.concat([table, total])
-    return pd.DataFrame(
-        {title: shown(table, name) for name, title in names.items()} | {"failures": table["warned_n"]}
-    )
-
-
-def tables(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    rivals = rows[rows["monitor"].isin([OURS, *BASELINES])]
-    untuned = rivals["task"].map(lambda name: TASKS[name].held_out) | rivals["fault"].isin(HELD_OUT_FAULTS)
-    return {
-        "All tasks and faults": headline(rows[rows["monitor"].isin([OURS, *BASELINES, PER_STEP])]),
-        "The untuned tasks and faults": headline(rivals[untuned]),
-        "By task": against_best(rivals, "task"),
-        "By fault": against_best(rivals, "fault"),
-        "False alarms, warnings and blame": own_measures(rows),
-        "Ablation": headline(rows[~rows["monitor"].isin([*BASELINES, PER_STEP])]),
-    }
-
-
-def plot(rows: pd.DataFrame, path: Path) -> None:
-    rows = rows[rows["monitor"].isin([OURS, *BASELINES]) & rows["faulty"]]
-    figure = Figure(figsize=(10, 3.6), layout="constrained")
-    panels = figure.subplots(1, rows["sensors"].nunique(), sharey=True, squeeze=False)[0]
-    for panel, (sensors, part) in zip(panels, rows.groupby("sensors"), strict=True):
-        for name, own in part.groupby("monitor", sort=False):
-            groups = [own[column] for column in ("task", "severity", "fault")]
-            shares = [(own["delay"] <= steps).groupby(groups).mean().mean() for steps in range(51)]
-            panel.plot(shares, label=name, **({"color": "black", "linewidth": 2.5} if name == OURS else {}))
-        panel.axvline(25, color="grey", linestyle=":")
-        panel.set(title=f"{sensors} sensors", xlabel="steps since the fault began", ylim=(0, 1))
-    panels[0].set_ylabel("share of faults caught")
-    panels[-1].legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
-    figure.savefig(path, dpi=100)
+def read_rows(out: Path, stages: Sequence[str], plans: list[Plan], held_out: bool) -> pd.DataFrame:
+    """The rows of those stages that have finished every cell."""
+    files = ([location(out, stage, plan, held_out) for plan in plans] for stage in stages)
+    parts = [pd.read_parquet(path) for paths in files if all(map(Path.exists, paths)) for path in paths]
+    rows = pd.concat(parts, ignore_index=True)
+    return rows if held_out else rows[~rows["fault"].isin(HELD_OUT_FAULTS)]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     options = parser(__doc__, "fault_benchmark")
     _cells.add_options(options)
-    options.add_argument("--expert", action="store_true", help="guard the expert, not the clone")
-    options.add_argument("--alone", action="store_true", help="the default monitor only")
+    options.set_defaults(tasks=list(TASKS))
+    options.add_argument("--guarded", nargs="+", choices=POLICIES, default=["bc", "clone"])
+    options.add_argument("--stages", nargs="+", choices=STAGES, default=STAGES)
+    options.add_argument(
+        "--rescore", action="store_true", help="do not reuse the monitor's or ablation's files"
+    )
+    options.add_argument(
+        "--held-out", action="store_true", help="show the monitor the held-out tasks and faults"
+    )
     args = options.parse_args(arguments)
-    jobs = [(*cell, args.expert, args.alone) for cell in _cells.cells(args)]
-    rows = pd.concat(run_jobs(run_cell, jobs, args), ignore_index=True)
-    rows.assign(group=rows["fault"].map(FAULT_GROUPS)).to_parquet(args.out / "episodes.parquet")
-    plot(rows, args.out / "caught.png")
-    publish(tables(rows), args.out)
+    found: dict[str, pd.DataFrame] = {}
+    for guarded in args.guarded:
+        quick = [QUICK._replace(guarded=guarded)] if args.quick else []
+        plans = quick or [
+            Plan(guarded, task, sensors, args.episodes) for task in args.tasks for sensors in _cells.NOISES
+        ]
+        shown = [plan for plan in plans if args.held_out or plan.task in TUNING_TASKS]
+        stages = [
+            stage for stage in STAGES if stage in args.stages and (stage != "ablation" or guarded == "bc")
+        ]
+        for stage in stages:
+            jobs = [
+                (args.out, stage, plan, args.held_out) for plan in (shown if stage in OWN_STAGES else plans)
+            ]
+            if args.rescore and stage in OWN_STAGES:
+                for job in jobs:
+                    location(*job).unlink(missing_ok=True)
+            joblib.Parallel(args.jobs)(joblib.delayed(run_stage)(*job) for job in jobs)
+        if shown and "monitor" in stages:
+            rows = read_rows(args.out, ["monitor", "baselines"], shown, args.held_out)
+            plot(rows, args.out / ("caught.png" if guarded == "bc" else f"caught-{guarded}.png"))
+            found |= {
+                f"Guarding {POLICIES[guarded]}: {title}": table for title, table in tables(rows).items()
+            }
+        if shown and "ablation" in stages:
+            found["Ablation"] = headline(read_rows(args.out, ["ablation"], shown, args.held_out))
+    if found:
+        publish(found, args.out)
 
 
 if __name__ == "__main__":

@@ -1,19 +1,17 @@
-"""Published run-time monitors, written as signals so that all share one calibration per episode.
+"""Run-time monitors to compare with. docs/tasks.md says where each departs from its original.
 
-``BASELINES[name](observation_space, action_space, seed)`` makes one. docs/tasks.md says where each departs
-from its original.
+``method(action_space).fit(demonstrations, rollouts).score(episode)`` gives the scores of its ``names``.
 """
 
+from experiments.baselines._autoregression import Autoregression
 from experiments.baselines._base import Baseline
 from experiments.baselines._dexter import Dexter
-from experiments.baselines._ensemble import EnsembleVariance
+from experiments.baselines._ensemble import Ensemble
 from experiments.baselines._fail_detect import FailDetect
-from experiments.baselines._novelty import NearestState, NearestTransition, StateForest
+from experiments.baselines._novelty import Forests, NearestState, NearestTransition
 from experiments.baselines._pedm import PEDM
 
-BASELINES: dict[str, type[Baseline]] = {
-    kind.name: kind
-    for kind in (StateForest, NearestState, NearestTransition, EnsembleVariance, PEDM, Dexter, FailDetect)
-}
+METHODS = (Forests, NearestState, NearestTransition, Ensemble, PEDM, Dexter, FailDetect, Autoregression)
+BASELINES: dict[str, type[Baseline]] = {name: method for method in METHODS for name in method.names}
 
-__all__ = ["BASELINES", "Baseline"]
+__all__ = ["BASELINES", "METHODS", "Baseline"]

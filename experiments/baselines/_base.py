@@ -1,20 +1,24 @@
-"""The signal protocol, for baselines that score a short window of an episode."""
+"""What the baselines share: their inputs, their split of the data, and their averages over time."""
 
-from collections import deque
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import gymnasium as gym
 import numpy as np
+from scipy.signal import lfilter
 
 _FAR = 1e6  # standard deviations; beyond it float32 networks overflow
 
 
 class Steps(NamedTuple):
-    """T standardised states, and the encoded action executed in each."""
+    """T standardised states, and the encoded action proposed and executed in each."""
 
     states: np.ndarray
     actions: np.ndarray
+
+    @property
+    def rows(self) -> np.ndarray:
+        return np.hstack(self)
 
 
 class Units:
@@ -28,101 +32,62 @@ class Units:
         return np.nan_to_num((rows - self.mean) / self.scale).clip(-_FAR, _FAR).astype(np.float32)
 
 
+class Peaks:
+    """Joins channels into one score: the highest, each in units of its high peaks in nominal episodes."""
+
+    def __init__(self, episodes: Sequence[np.ndarray]) -> None:
+        self._scale = np.quantile([channels.max(axis=0) for channels in episodes], 0.9, axis=0) + 1e-9
+
+    def __call__(self, channels: np.ndarray) -> np.ndarray:
+        return (channels / self._scale).max(axis=1)
+
+
 class Baseline:
-    """A subclass writes ``_train`` and ``_score_steps``, and gets ``step`` and ``score`` from the one logic.
+    """A subclass writes ``_train`` and ``_score``. No score may depend on a later step."""
 
-    Training waits until ``adapt`` or the first score, so that it runs once, on all the data.
-    """
+    #: The scores that one trained model gives.
+    names: ClassVar[tuple[str, ...]]
 
-    name: ClassVar[str]
-    #: The number of states, the present one included, on which one step's score depends.
-    window: ClassVar[int] = 1
-
-    def __init__(
-        self, observation_space: gym.Space, action_space: gym.Space, seed: int = 0, *, effort: float = 1.0
-    ) -> None:
+    def __init__(self, action_space: gym.Space, seed: int = 0, *, effort: float = 1.0) -> None:
         """``effort`` scales the number of training steps; below 1 it is for smoke tests only."""
-        boxes = gym.spaces.Box
-        if not (
-            isinstance(observation_space, boxes) and isinstance(action_space, boxes | gym.spaces.Discrete)
-        ):
-            raise ValueError(
-                f"Baselines need Box observations and Box or Discrete actions, got "
-                f"{observation_space} and {action_space}."
-            )
+        if not isinstance(action_space, gym.spaces.Box | gym.spaces.Discrete):
+            raise ValueError(f"Baselines need Box or Discrete actions, got {action_space}.")
         self.seed, self.effort = seed, effort
         self._action_space: Any = action_space
         self._discrete = isinstance(action_space, gym.spaces.Discrete)
-        self._demonstrations: list[Steps] = []
-        self._trained = False
-        self.reset()
 
     def _train(self, demonstrations: list[Steps], rollouts: list[Steps]) -> None:
         raise NotImplementedError
 
-    def _score_steps(self, steps: Steps) -> np.ndarray:
-        """One score per state, from the last ``window`` states and the actions between them."""
+    def _score(self, steps: Steps) -> np.ndarray:
+        """One score per step, with a row for each name if there are several."""
         raise NotImplementedError
 
-    def _over_time(self, scores: np.ndarray) -> np.ndarray:
-        """A causal transform of the episode's scores so far."""
-        return scores
-
-    def fit(self, episodes: Iterable[Any]) -> Self:
-        episodes = list(episodes)
-        if not episodes:
-            raise ValueError("fit needs at least one demonstration.")
-        self._state_units = Units(np.concatenate([_observations(episode) for episode in episodes]))
-        self._action_units = Units(np.concatenate([_rows(episode.actions) for episode in episodes]))
-        self._demonstrations = [self._encode(_observations(episode), episode.actions) for episode in episodes]
-        self._trained = False
+    def fit(self, demonstrations: Sequence[Any], rollouts: Sequence[Any]) -> Self:
+        """Train on the expert's episodes, and on nominal ones of the guarded policy."""
+        if not (demonstrations and rollouts):
+            raise ValueError("fit needs at least one demonstration and one rollout.")
+        self._state_units = Units(np.concatenate([_observations(episode) for episode in demonstrations]))
+        self._action_units = Units(np.concatenate([_rows(episode.actions) for episode in demonstrations]))
+        self._train(*(list(map(self._encode, episodes)) for episodes in (demonstrations, rollouts)))
         return self
 
-    def adapt(self, episodes: Iterable[Any]) -> Self:
-        """Train on the demonstrations and these nominal rollouts of the deployed policy."""
-        if not self._demonstrations:
-            raise ValueError(f"Call fit(demonstrations) on {self.name} first.")
-        rollouts = [self._encode(_observations(episode), episode.actions) for episode in episodes]
-        self._train(self._demonstrations, rollouts)
-        self._trained = True
-        return self
+    def score(self, episode: Any) -> dict[str, np.ndarray]:
+        scores = np.atleast_2d(self._score(self._encode(episode))).astype(float)
+        scores[:, ~np.isfinite(_observations(episode)).all(axis=1)] = np.inf
+        return dict(zip(self.names, scores, strict=True))
 
-    def score(self, episode: Any) -> np.ndarray:
-        return self._over_time(self._score_rows(_observations(episode), episode.actions))
-
-    def reset(self) -> None:
-        self._recent_observations: deque = deque(maxlen=self.window)
-        self._recent_actions: deque = deque(maxlen=self.window - 1)
-        self._scores: list[float] = []
-
-    def step(self, observation: Any, action: Any, previous_action: Any) -> float:
-        self._recent_observations.append(np.array(observation))
-        if self._scores:
-            self._recent_actions.append(np.array(previous_action))
-        actions = np.array([*self._recent_actions, action])
-        self._scores.append(self._score_rows(_rows(self._recent_observations), actions)[-1])
-        return float(self._over_time(np.array(self._scores))[-1])
-
-    def _score_rows(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        if not self._trained:
-            self.adapt([])
-        scores = self._score_steps(self._encode(observations, actions)).astype(float)
-        return np.where(np.isfinite(observations).all(axis=1), scores, np.inf)
-
-    def _encode(self, observations: np.ndarray, actions: np.ndarray) -> Steps:
-        space = self._action_space
+    def _encode(self, episode: Any) -> Steps:
+        space, actions = self._action_space, episode.actions
         if self._discrete:
             encoded = np.eye(space.n, dtype=np.float32)[np.ravel(actions).astype(int) - space.start]
         else:
             encoded = self._action_units(_rows(actions))
-        return Steps(self._state_units(observations), encoded)
+        return Steps(self._state_units(_observations(episode)), encoded)
 
     def _split(self, demonstrations: list[Steps], rollouts: list[Steps]) -> tuple[list[Steps], list[Steps]]:
         """Episodes to train on, and others that show how the trained model scores nominal ones."""
-        if rollouts:
-            return demonstrations + rollouts[1::2], rollouts[::2]
-        training = [steps for i, steps in enumerate(demonstrations) if i % 3]
-        return training or demonstrations, demonstrations[::3]
+        return demonstrations + rollouts[1::2], rollouts[::2]
 
 
 def _rows(values: Any) -> np.ndarray:
@@ -135,5 +100,15 @@ def _observations(episode: Any) -> np.ndarray:
 
 def transitions(episodes: list[Steps]) -> tuple[np.ndarray, np.ndarray]:
     """Every (state, action) that has a next state, and the change of state that followed."""
-    causes = [np.hstack([states, actions])[:-1] for states, actions in episodes]
+    causes = [steps.rows[:-1] for steps in episodes]
     return np.concatenate(causes), np.concatenate([np.diff(states, axis=0) for states, _ in episodes])
+
+
+def delayed(rows: np.ndarray, steps: int) -> np.ndarray:
+    """The row of ``steps`` before each, or the first."""
+    return rows[np.maximum(np.arange(len(rows)) - steps, 0)]
+
+
+def moving_mean(values: np.ndarray, span: int) -> np.ndarray:
+    """The mean of the last ``span`` rows, with zeros before the first."""
+    return lfilter(np.full(span, 1 / span), [1.0], values, axis=0)

@@ -57,29 +57,25 @@ def _table(series: np.ndarray) -> np.ndarray:
 
 
 class Dexter(Baseline):
-    """One isolation forest per sensor on features of its last 10 steps, averaged, then a CUSUM."""
+    """One isolation forest per sensor and action on features of its last 10 steps, averaged, then a CUSUM."""
 
-    name = "dexter"
-    window = _WINDOW
+    names = ("dexter",)
 
     def _train(self, demonstrations: list[Steps], rollouts: list[Steps]) -> None:
         training, held_out = self._split(demonstrations, rollouts)
-        series = np.concatenate([windows(steps.states) for steps in training], axis=-1)
+        series = np.concatenate([windows(steps.rows) for steps in training], axis=-1)
         chosen = np.random.default_rng(self.seed).permutation(series.shape[-1])[:_TRAINING_WINDOWS]
         tables = _table(series[..., chosen])
         self._forests = [IsolationForest(seed=self.seed + i).fit(table) for i, table in enumerate(tables)]
         self._nominal_mean = np.concatenate([self._strangeness(steps) for steps in held_out]).mean()
 
     def _strangeness(self, steps: Steps) -> np.ndarray:
-        pairs = zip(self._forests, _table(windows(steps.states)), strict=True)
+        pairs = zip(self._forests, _table(windows(steps.rows)), strict=True)
         return np.mean([forest.anomaly_score(table) for forest, table in pairs], axis=0)
 
-    def _score_steps(self, steps: Steps) -> np.ndarray:
+    def _score(self, steps: Steps) -> np.ndarray:
         excess = np.zeros(len(steps.states))
         excess[_WINDOW - 1 :] = self._strangeness(steps) - self._nominal_mean
-        return excess
-
-    def _over_time(self, scores: np.ndarray) -> np.ndarray:
         # The closed form of Sₜ = max(0, Sₜ₋₁ + xₜ).
-        total = np.cumsum(scores)
+        total = np.cumsum(excess)
         return total - np.minimum.accumulate(np.minimum(total, 0))

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from experiments.baselines._base import Baseline, Steps
+from experiments.baselines._base import Baseline, Steps, delayed
 from experiments.baselines._networks import Networks
 
 _POOLED_STEPS = 2  # on each side: fifty episodes alone give a ragged band
@@ -11,13 +11,12 @@ _FEWEST_EPISODES = 5
 
 
 class FailDetect(Baseline):
-    """The score ‖x + v(x, 0)‖² of the last two states x, as (score − μₜ)/σₜ.
+    """The score ‖x + v(x, 0)‖² of the last two states and actions x, as (score − μₜ)/σₜ.
 
     Calibrating its maximum over an episode finds the h of the band μₜ + hσₜ.
     """
 
-    name = "fail_detect"
-    window = 2
+    names = ("fail_detect",)
 
     def _train(self, demonstrations: list[Steps], rollouts: list[Steps]) -> None:
         training, held_out = self._split(demonstrations, rollouts)
@@ -31,7 +30,7 @@ class FailDetect(Baseline):
             return (self._flow(torch.cat([x + u * target, u], dim=-1)) - target).square().mean()
 
         self._flow.train(loss, [points], 2500 * self.effort, generator)
-        self._fit_band([self._score_steps(steps) for steps in held_out])
+        self._fit_band([self._latent_norm(steps) for steps in held_out])
 
     def _fit_band(self, episodes: list[np.ndarray]) -> None:
         # The band ends where too few episodes are left; later steps use its last value.
@@ -43,14 +42,15 @@ class FailDetect(Baseline):
         self._mean = np.array([scores.mean() for scores in pooled])
         self._spread = np.array([scores.std() for scores in pooled]) + 1e-9
 
-    def _score_steps(self, steps: Steps) -> np.ndarray:
+    def _latent_norm(self, steps: Steps) -> np.ndarray:
         x = torch.from_numpy(_pairs(steps))
         return (x + self._flow(torch.nn.functional.pad(x, (0, 1)))[0]).square().sum(-1).numpy()
 
-    def _over_time(self, scores: np.ndarray) -> np.ndarray:
+    def _score(self, steps: Steps) -> np.ndarray:
+        scores = self._latent_norm(steps)
         t = np.minimum(np.arange(len(scores)), len(self._mean) - 1)
         return (scores - self._mean[t]) / self._spread[t]
 
 
 def _pairs(steps: Steps) -> np.ndarray:
-    return np.hstack([np.vstack([steps.states[:1], steps.states[:-1]]), steps.states])
+    return np.hstack([delayed(steps.rows, 1), steps.rows])

@@ -10,17 +10,18 @@ _TREE_COLUMNS = 10  # with more, a matrix product beats a k-d tree
 _REFERENCE_ROWS = 16_000  # for the matrix product
 
 
-class StateForest(Baseline):
-    """An isolation forest on the state."""
+class Forests(Baseline):
+    """An isolation forest on the state, and one on the state and the proposed action."""
 
-    name = "isolation_forest"
+    names = ("isolation_forest", "forest_with_action")
 
     def _train(self, demonstrations: list[Steps], rollouts: list[Steps]) -> None:
-        states = np.concatenate([steps.states for steps in demonstrations + rollouts])
-        self._forest = IsolationForest(seed=self.seed).fit(states)
+        steps = Steps(*map(np.concatenate, zip(*demonstrations, *rollouts, strict=True)))
+        self._forests = [IsolationForest(seed=self.seed).fit(rows) for rows in (steps.states, steps.rows)]
 
-    def _score_steps(self, steps: Steps) -> np.ndarray:
-        return self._forest.anomaly_score(steps.states)
+    def _score(self, steps: Steps) -> np.ndarray:
+        plain, with_action = self._forests
+        return np.stack([plain.anomaly_score(steps.states), with_action.anomaly_score(steps.rows)])
 
 
 class _Nearest:
@@ -40,16 +41,16 @@ class _Nearest:
 
 
 class NearestState(Baseline):
-    """The distance to the nearest nominal state."""
+    """The distance to the nearest nominal state. `NearestTransition` is the one that sees actions."""
 
-    name = "nearest_state"
+    names = ("nearest_state",)
 
     def _train(self, demonstrations: list[Steps], rollouts: list[Steps]) -> None:
         self._nearest = _Nearest(
             np.concatenate([steps.states for steps in demonstrations + rollouts]), self.seed
         )
 
-    def _score_steps(self, steps: Steps) -> np.ndarray:
+    def _score(self, steps: Steps) -> np.ndarray:
         return self._nearest(steps.states)
 
 
@@ -59,14 +60,13 @@ class NearestTransition(Baseline):
     The next state enters as the standardised change: as it stands it would nearly repeat the state.
     """
 
-    name = "nearest_transition"
-    window = 2
+    names = ("nearest_transition",)
 
     def _train(self, demonstrations: list[Steps], rollouts: list[Steps]) -> None:
         causes, changes = transitions(demonstrations + rollouts)
         self._change_units = Units(changes)
         self._nearest = _Nearest(np.hstack([causes, self._change_units(changes)]), self.seed)
 
-    def _score_steps(self, steps: Steps) -> np.ndarray:
+    def _score(self, steps: Steps) -> np.ndarray:
         causes, changes = transitions([steps])
         return np.append(0.0, self._nearest(np.hstack([causes, self._change_units(changes)])))

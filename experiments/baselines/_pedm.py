@@ -4,18 +4,22 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from experiments.baselines._base import Baseline, Steps, Units, transitions
+from experiments.baselines._base import Baseline, Peaks, Steps, Units, moving_mean, transitions
 from experiments.baselines._networks import Networks
 
 _MEMBERS, _DRAWS = 5, 200
+_SPAN = 10
 _LOG_VARIANCE = (-14.0, 2.0)  # soft bounds, in standardised units
 
 
 class PEDM(Baseline):
-    """The least mean squared error between the change of state and 200 draws from each of 5 models."""
+    """Two scores from five models of the change of state.
 
-    name = "pedm"
-    window = 2
+    "pedm" is the least mean squared error among 200 draws from each. "pedm_residuals" is the highest moving
+    mean of a sensor's standardised residual, or of its size.
+    """
+
+    names = ("pedm", "pedm_residuals")
 
     def _train(self, demonstrations: list[Steps], rollouts: list[Steps]) -> None:
         causes, changes = transitions(demonstrations + rollouts)
@@ -29,6 +33,7 @@ class PEDM(Baseline):
         # One table of draws serves every step, which makes the score a function of the transition.
         draws = torch.randn(_MEMBERS, sensors, _DRAWS, generator=generator)
         self._draws = torch.cat([-2 * draws, draws.square()], dim=1)
+        self._join = Peaks([_averages(*self._residuals(steps)) for steps in rollouts])
 
     def _predict(self, causes: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         mean, log_variance = self._networks(causes).chunk(2, dim=-1)
@@ -39,11 +44,22 @@ class PEDM(Baseline):
         mean, log_variance = self._predict(causes)
         return ((changes - mean).square() * torch.exp(-log_variance) + log_variance).mean()
 
-    def _score_steps(self, steps: Steps) -> np.ndarray:
+    def _residuals(self, steps: Steps) -> tuple[torch.Tensor, torch.Tensor]:
+        """Each model's errors and predicted spreads, shape (model, transition, sensor)."""
         causes, changes = transitions([steps])
         mean, log_variance = self._predict(torch.from_numpy(causes))
-        residual, spread = torch.from_numpy(self._change_units(changes)) - mean, torch.exp(log_variance / 2)
+        return torch.from_numpy(self._change_units(changes)) - mean, torch.exp(log_variance / 2)
+
+    def _score(self, steps: Steps) -> np.ndarray:
+        residual, spread = self._residuals(steps)
         # |r − σz|² = |r|² − 2 (rσ)·z + σ²·z², for all draws z in one product.
         cross = torch.cat([residual * spread, spread.square()], dim=-1) @ self._draws
         errors = (residual.square().sum(-1) + cross.amin(-1)).amin(0).clamp(min=0)
-        return np.append(0.0, errors.numpy() / changes.shape[1])
+        least = np.append(0.0, errors.numpy() / residual.shape[-1])
+        return np.stack([least, self._join(_averages(residual, spread))])
+
+
+def _averages(residual: torch.Tensor, spread: torch.Tensor) -> np.ndarray:
+    errors, variance = residual.numpy(), spread.square().mean(0).numpy()
+    z = np.pad(errors.mean(axis=0) / np.sqrt(variance + errors.var(axis=0)), ((1, 0), (0, 0)))
+    return np.abs(moving_mean(np.hstack([z, np.abs(z)]), _SPAN))

@@ -1,12 +1,12 @@
-import copy
 import functools
 
 import gymnasium as gym
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 from sklearn.metrics import roc_auc_score
 
-from experiments.baselines import BASELINES
+from experiments.baselines import BASELINES, METHODS
 from experiments.baselines._dexter import features
 from safeimitate.episodes import Episode, rollout
 from safeimitate_envs import TASKS
@@ -20,64 +20,81 @@ def episodes(task, count, seed, fault=None):
 
 
 @functools.cache
+def fitted(method, task):
+    baseline = method(TASKS[task].make().action_space, effort=0.1)
+    return baseline.fit(episodes(task, 15, 0), episodes(task, 20, 1))
+
+
 def trained(name, task):
-    env = TASKS[task].make()
-    baseline = BASELINES[name](env.observation_space, env.action_space, 0, effort=0.1).fit(
-        episodes(task, 15, 0)
-    )
-    return copy.deepcopy(baseline).adapt(episodes(task, 20, 1))
+    return lambda episode: fitted(BASELINES[name], task).score(episode)[name]
 
 
-def auroc(baseline, nominal, faulty):
-    low = np.concatenate([baseline.score(episode) for episode in nominal])
-    high = np.concatenate(
-        [baseline.score(episode)[episode.infos[0]["fault_onset"] + 1 :] for episode in faulty]
-    )
+def auroc(score, nominal, faulty):
+    low = np.concatenate([score(episode) for episode in nominal])
+    high = np.concatenate([score(episode)[episode.infos[0]["fault_onset"] + 1 :] for episode in faulty])
     return roc_auc_score([0] * len(low) + [1] * len(high), np.concatenate([low, high]))
 
 
 @pytest.mark.parametrize("task", ["CartPole", "Courier"])
 @pytest.mark.parametrize("name", BASELINES)
-def test_stepping_equals_scoring(name, task):
-    baseline = trained(name, task)
-    for episode in episodes(task, 2, 2, "bias"):
-        baseline.reset()
-        previous = [None, *episode.actions]
-        # The proposed action is not the executed one, so a baseline that mixes them up fails.
-        steps = [
-            baseline.step(episode.observations[t], episode.actions[0], previous[t])
-            for t in range(len(episode))
-        ]
-        np.testing.assert_allclose(steps, baseline.score(episode), rtol=2e-3, atol=1e-3)
+def test_no_score_depends_on_a_later_step(name, task):
+    score, (episode,) = trained(name, task), episodes(task, 1, 2, "bias")
+    for end in (1, 2, 3, 11, 40):
+        start = Episode(episode.observations[:end], episode.actions[:end])
+        np.testing.assert_allclose(score(start), score(episode)[:end], rtol=2e-3, atol=1e-3)
 
 
 @pytest.mark.parametrize("name", BASELINES)
 def test_a_gross_fault_scores_high_and_nan_scores_infinity(name):
-    baseline, nominal = trained(name, "Courier"), episodes("Courier", 10, 2)
-    assert auroc(baseline, nominal, episodes("Courier", 10, 3, "bias")) > 0.75
+    score, nominal = trained(name, "Courier"), episodes("Courier", 10, 2)
+    # The action's columns take splits from the faulty sensor.
+    least = 0.7 if name == "forest_with_action" else 0.75
+    assert auroc(score, nominal, episodes("Courier", 10, 3, "bias")) > least
     broken = nominal[0].observations.copy()
     broken[12, 0] = np.nan
-    scores = baseline.score(nominal[0].replace(observations=broken))
+    scores = score(nominal[0].replace(observations=broken))
     assert scores[12] == np.inf
-    np.testing.assert_array_equal(scores[:12], baseline.score(nominal[0])[:12])
+    np.testing.assert_array_equal(scores[:12], score(nominal[0])[:12])
 
 
-@pytest.mark.parametrize("name", BASELINES)
-def test_adapting_is_optional_and_training_is_seeded(name):
-    env = TASKS["Pendulum"].make()
-    first, second = (BASELINES[name](env.observation_space, env.action_space, 1, effort=0.001) for _ in "ab")
-    demonstrations, episode = episodes("Pendulum", 3, 0), episodes("Pendulum", 1, 1)[0]
-    with pytest.raises(ValueError, match="fit"):
-        first.score(episode)
-    scores = first.fit(demonstrations).score(episode)
-    assert scores.shape == (150,)
-    assert np.isfinite(scores).all()
-    np.testing.assert_array_equal(scores, second.fit(demonstrations).score(episode))
+@pytest.mark.parametrize("name", sorted(BASELINES.keys() - {"isolation_forest", "nearest_state"}))
+def test_a_wrong_action_raises_the_score(name):
+    score, (episode,) = trained(name, "Courier"), episodes("Courier", 1, 2)
+    actions = episode.actions.copy()
+    actions[20:30] *= -1
+    assert score(episode.replace(actions=actions))[20:31].max() > score(episode)[20:31].max()
 
 
-def test_pedm_sees_a_changed_mass():
+@pytest.mark.parametrize("method", METHODS)
+def test_training_is_seeded_and_needs_rollouts(method):
+    first, second = (method(TASKS["Pendulum"].make().action_space, 1, effort=0.001) for _ in "ab")
+    demonstrations, (episode, *rollouts) = episodes("Pendulum", 3, 0), episodes("Pendulum", 3, 1)
+    with pytest.raises(ValueError, match="one rollout"):
+        first.fit(demonstrations, [])
+    scores = first.fit(demonstrations, rollouts).score(episode)
+    assert all(own.shape == (150,) and np.isfinite(own).all() for own in scores.values())
+    np.testing.assert_equal(scores, second.fit(demonstrations, rollouts).score(episode))
+
+
+def test_the_autoregression_measures_residuals_in_their_own_covariance():
+    rng = np.random.default_rng(0)
+
+    def swing():
+        shocks = rng.standard_normal((300, 2)) @ [[1, 1], [0, 0.01]]
+        rows = lfilter([1], [1, -1.5, 0.7], shocks, axis=0)
+        return Episode(rows[:, :1], rows[:, 1:])
+
+    baseline = BASELINES["autoregression"](gym.spaces.Box(-9, 9, (1,)))
+    baseline.fit([swing() for _ in range(10)], [swing() for _ in range(10)])
+    scores = np.concatenate([baseline.score(swing())["autoregression"][12:] for _ in range(10)])
+    # The length of two standard normals has mean √(π/2), and a standard deviation of 0.66.
+    assert scores.mean() == pytest.approx(np.sqrt(np.pi / 2), abs=5 * 0.66 / np.sqrt(len(scores)))
+
+
+@pytest.mark.parametrize("name", ["pedm", "pedm_residuals", "autoregression"])
+def test_models_of_the_dynamics_see_a_changed_mass(name):
     faulty = episodes("CartPole", 10, 3, "mass")
-    assert auroc(trained("pedm", "CartPole"), episodes("CartPole", 10, 2), faulty) > 0.95
+    assert auroc(trained(name, "CartPole"), episodes("CartPole", 10, 2), faulty) > 0.95
 
 
 def test_dexter_sees_noise_turn_autocorrelated():
@@ -89,10 +106,10 @@ def test_dexter_sees_noise_turn_autocorrelated():
             readings[t] = correlation * readings[t - 1] + np.sqrt(1 - correlation**2) * readings[t]
         return Episode(readings, np.zeros(100, int))
 
-    dexter = BASELINES["dexter"](gym.spaces.Box(-np.inf, np.inf, (1,)), gym.spaces.Discrete(1), 0)
-    dexter.fit([noise(0) for _ in range(30)]).adapt([noise(0) for _ in range(40)])
+    dexter = BASELINES["dexter"](gym.spaces.Discrete(1))
+    dexter.fit([noise(0) for _ in range(30)], [noise(0) for _ in range(40)])
     nominal, faulty = (
-        [dexter.score(noise(correlation)).max() for _ in range(40)] for correlation in (0, 0.95)
+        [dexter.score(noise(correlation))["dexter"].max() for _ in range(40)] for correlation in (0, 0.95)
     )
     assert np.mean(np.array(faulty) > sorted(nominal)[-2]) > 0.9
 
@@ -112,6 +129,6 @@ def test_dexter_features_of_a_ramp_and_a_zigzag():
 
 
 def test_fail_detect_standardises_nominal_scores():
-    scores = np.concatenate([trained("fail_detect", "Courier").score(e) for e in episodes("Courier", 10, 2)])
+    scores = np.concatenate([trained("fail_detect", "Courier")(e) for e in episodes("Courier", 10, 2)])
     assert abs(np.median(scores)) < 1
     assert 0.3 < np.subtract(*np.percentile(scores, [75, 25])) < 3

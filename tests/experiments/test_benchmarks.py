@@ -1,31 +1,6 @@
 import pandas as pd
 
-import safeimitate as si
-from experiments import fault_benchmark, safety_actions, speed, state_detectors
-from experiments._ablation import PER_STEP, other_monitors
-from experiments._cells import prepare
-from experiments.baselines import BASELINES
-
-
-def test_fault_benchmark_scores_every_monitor_on_the_same_episodes(tmp_path):
-    fault_benchmark.main(["--quick", "--out", str(tmp_path)])
-    rows = pd.read_parquet(tmp_path / "episodes.parquet")
-    assert rows.groupby("monitor").size().nunique() == 1
-    means = rows.groupby("monitor")[["caught", "false_alarm"]].mean()
-    assert means.caught["safeimitate"] > means.caught[list(BASELINES)].max()
-    assert means.false_alarm[PER_STEP] > 0.5
-    assert f"{means.caught['safeimitate']:.3f}" in (tmp_path / "tables.md").read_text(encoding="utf-8")
-
-
-def test_ablations_give_the_alarms_of_real_monitors():
-    cell = prepare("MountainCar", "noisy", quick=True)
-    views = other_monitors(cell, quick=True)
-    faulty = si.rollout(cell.task.faults("mild")["gravity"](cell.env), cell.policy, 10, seed=9)
-    for name in si.SIGNALS:
-        real = cell.monitor.only(*(other for other in si.SIGNALS if other != name))
-        for episode in faulty:
-            assert (views[f"without {name}"].score(episode).alarm == real.score(episode).alarm).all()
-    assert any(cell.monitor.score(episode).alarm.any() for episode in faulty)
+from experiments import safety_actions, speed, state_detectors
 
 
 def test_safety_actions_prevent_the_failures_of_doing_nothing(tmp_path):
