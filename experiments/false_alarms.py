@@ -24,8 +24,8 @@ class Form(NamedTuple):
     confidence: float | None = None
 
 
-#: "least" and "pac" have just the episodes that the rank needs. "shaped" trains too, and is slow.
-FORMS = {"least": Form(19, 300), "shaped": Form(70, 100), "pac": Form(59, 1000, 0.95)}
+#: "least" and "pac" have just the episodes that the rank needs. "trained" trains too, and is slow.
+FORMS = {"least": Form(19, 300), "trained": Form(70, 100), "pac": Form(59, 1000, 0.95)}
 
 
 def repeat_calibrations(name: str, forms: list[Form], pool_size: int, tests: int) -> list[dict]:
@@ -56,8 +56,8 @@ def repeat_calibrations(name: str, forms: list[Form], pool_size: int, tests: int
                 if not same or (alarms != above[scored]).any():
                     raise RuntimeError("The pool's stored peaks do not give this calibration's alarms.")
                 alarms = above[fresh]
-            shaped = monitor.guarantee.episodes - monitor.guarantee.ranked
-            measured = {"shaped": shaped, "tests": len(alarms), "rate": alarms.mean()}
+            spared = monitor.guarantee.episodes - monitor.guarantee.ranked
+            measured = {"spared": spared, "tests": len(alarms), "rate": alarms.mean()}
             rows.append({"task": name, **form._asdict(), **measured})
     return rows
 
@@ -68,7 +68,7 @@ def _line(rows: pd.DataFrame) -> dict[str, object]:
     return {
         "Task": first["task"],
         "Form": f"PAC at {first['confidence']:.0%}" if pac else "plain",
-        "Episodes (shaping)": f"{first['episodes']} ({first['shaped']})",
+        "Episodes (not ranked)": f"{first['episodes']} ({first['spared']})",
         "Calibrations": len(rows),
         "Tests each": first["tests"],
         "Mean false alarms, ± 2 s.e.": f"{rates.mean():.1%} ± {2 * rates.sem():.1%}",

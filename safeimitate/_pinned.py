@@ -4,6 +4,7 @@ numba unpacks every array of every call and counts references to it, at about 0.
 unpacked once, and Python keeps them alive.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
@@ -58,20 +59,25 @@ def _address(typing_context: Any, kind: Any) -> Any:
     return types.uintp(kind), generate
 
 
-@kernel
-def _pin(value: Any) -> tuple[Pinned, int]:
-    pinned = Pinned(_borrowed(value))  # type: ignore[call-arg]
-    return pinned, _address(pinned)  # type: ignore[call-arg]
+@functools.cache
+def _pinner(reader: str) -> Callable[[tuple], tuple[Pinned, int]]:
+    def pinning(value: Any) -> tuple[Pinned, int]:
+        pinned = Pinned(_borrowed(value))  # type: ignore[call-arg]
+        return pinned, _address(pinned)  # type: ignore[call-arg]
+
+    # A cache of its own for each reader: numba cannot open one that names a class which no longer exists.
+    pinning.__qualname__ = f"pin_{reader}"
+    return kernel(pinning)
 
 
-def pin(value: tuple) -> Pinned:
-    """``value`` is a nested tuple of arrays and numbers."""
+def pin(reader: Any, value: tuple) -> Pinned:
+    """``value`` is a nested tuple of arrays and numbers, for the kernel ``reader``."""
     if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
         raise RuntimeError(
             "safeimitate's monitor and clone run as compiled code, and NUMBA_DISABLE_JIT forbids compiling. "
             "Unset it for this program."
         )
-    pinned, address = _pin(value)
+    pinned, address = _pinner(reader.py_func.__qualname__)(value)
     pinned.owner, pinned.address = value, address
     return pinned
 
@@ -105,7 +111,7 @@ def link(stages: Sequence[Stage]) -> tuple[np.ndarray, list[Pinned]]:
 
     Each stage is compiled apart, so a new choice of signals costs no new compilation.
     """
-    pins = [pin(stage.arguments) for stage in stages]
+    pins = [pin(*stage) for stage in stages]
     addresses = [
         (callback(stage.function, types.void(numba.typeof(pinned), types.intp)).address, pinned.address)
         for stage, pinned in zip(stages, pins, strict=True)

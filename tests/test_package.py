@@ -18,8 +18,9 @@ PACKAGE = Path(si.__file__).parent
 
 NAMES = """
     ActionSet Certificate Constant Episode Evaluation Fallback Guarantee HALT HAND_BACK Halt HandBack Hold
-    ImageEncoder Incongruence KEEP LogReport Notify OpenSetClassifier Project Recover Run SIGNALS SafetyAction
-    SafetyMonitor SafetyWrapper ShowAlarm Signal Situation Trace UnfitCloneWarning VectorSafetyWrapper Verdict
+    ImageEncoder Incongruence KEEP LogReport Notify OpenSetClassifier Project Reading Recover Run SIGNALS
+    SafetyAction SafetyMonitor SafetyWrapper Sensitivity ShowAlarm Signal Situation Trace UnfitCloneWarning
+    VectorSafetyWrapper Verdict
     as_policy assurance bayesian_surprise calibrate_misses certify conformal dagger delta_max delta_star
     detectors evaluate from_logs load_episodes rollout save_episodes sb3 write_report
 """
@@ -55,8 +56,10 @@ LAYERS = [
     ["wrappers"],
     ["safety"],
     ["monitor"],
-    ["cloning", "conformal"],
-    ["episodes", "spaces", "detectors", "incongruence"],
+    ["signals"],
+    ["models", "statistic"],
+    ["conformal"],
+    ["episodes", "spaces", "detectors", "incongruence", "storage"],
     ["_archive", "_pinned"],
     ["_compile"],
 ]
@@ -206,4 +209,4 @@ for found in pkgutil.walk_packages(safeimitate.__path__, "safeimitate."):
         print(*(value.py_func.__qualname__ for value in values if is_jitted(value)))
 """
     first, second = (python(code, folder=PACKAGE.parent, PYTHONHASHSEED=seed) for seed in "12")
-    assert "judge_" in first and first == second
+    assert "decide_" in first and first == second

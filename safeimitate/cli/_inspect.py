@@ -94,7 +94,10 @@ def _on_monitor(path: Path) -> Answer:
         ("sensors", data["sensors"]),
         ("signals", data["signals"]),
     ]
-    promise = monitor.guarantee if monitor.is_calibrated else "Not calibrated."
+    promise, data["sensitivity"] = "Not calibrated.", None
+    if monitor.is_calibrated:
+        promise = f"{monitor.guarantee}\n{monitor.sensitivity}"
+        data["sensitivity"] = {name: own._asdict() for name, own in monitor.sensitivity.shown.items()}
     return Answer(f"{columns(facts)}\n{monitor.fit_report}\n{promise}", {"kind": "monitor", **data})
 
 

@@ -67,7 +67,7 @@ class Batch:
         steps = inputs.slot, inputs.step, inputs.fresh
         stages.append(scorer.statistic.stage(self._memory, steps, readings, scorer.owners, self.verdicts))
         addresses, pins = link([stage for stage in stages if isinstance(stage, Stage)])
-        self._linked = [*filter(callable, stages)], pin((addresses, self.verdicts)), pins
+        self._linked = [*filter(callable, stages)], pin(_run, (addresses, self.verdicts)), pins
         _run(self._linked[1], 0)  # compile now, not in the control loop
 
     def __getstate__(self) -> dict[str, Any]:

@@ -26,8 +26,8 @@ def _rank(
     scales, broken = statistic.scales, np.array([own.any() for _, own in found])
     peaks, others = np.array([own * (not own_broken.any()) for own, own_broken in found]), scales.width
     if confidence is None:
-        # A channel may set an outlier aside only where the threshold can spare an episode.
-        overall, others = records(peaks, outliers=int(allowed_exceedances(len(peaks), alpha) > 1))
+        # A channel may set an outlier aside only where the threshold can spare two episodes.
+        overall, others = records(peaks, outliers=int(allowed_exceedances(len(peaks), alpha) > 2 * statistic.kinds))
         scales, others = (
             scales._replace(width=widths(overall, scales.offset, least)),
             widths(others, scales.offset, least),
@@ -79,12 +79,14 @@ def rank_stretches(
     if not starts:
         return later, heights
 
-    # A start's records are at least those of later stretches, and of the demonstrations, which also start.
+    # A start's records are at least those of the demonstrations, which also start, and those of later
+    # stretches, unless starts had to stand in for them.
+    least = _records(scorer.statistic if set(starts) & set(ranked) else later)
     known = dict(
         zip(zip(fitted.channels.position, fitted.channels.rate, strict=True), _records(fitted), strict=True)
     )
     demonstrated = [known.get(key, 0.0) for key in zip(channels.position, channels.rate, strict=True)]
-    first = _in_one_phase(later, np.maximum(_records(later), demonstrated))
+    first = _in_one_phase(later, np.maximum(least, demonstrated))
     first, _ = _rank(first, found(starts), first.scales.width, alpha, confidence)
     m, n = len(starts), len(ranked)
     allowed = allowed_exceedances(m, alpha, confidence) or (m + 1) / (required_size(alpha, confidence) + 1)

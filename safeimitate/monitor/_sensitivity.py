@@ -52,6 +52,10 @@ def keep_excerpts(layout: Layout, given: Sequence[Encoded], units: Sequence[Unit
     )
 
 
+def _onset(steps: Steps) -> int:
+    return min(_LEAD, len(steps.actions) // 3)
+
+
 class SensorSensitivity(NamedTuple):
     """The least faults of one sensor that are caught, in its own units; infinite if none is.
 
@@ -59,7 +63,8 @@ class SensorSensitivity(NamedTuple):
         jump: A sudden, lasting offset.
         drift: An offset that grows by this much each step.
         noise: The standard deviation of added white noise.
-        stuck: Whether a frozen reading is caught. A discrete sensor has only this, and NaN for the others.
+        stuck: Whether a frozen reading is caught, where the sensor moves.
+            A discrete sensor has only this, and NaN for the others.
     """
 
     jump: float
@@ -99,10 +104,13 @@ class Sensitivity(Mapping[str, SensorSensitivity]):
 
     def catches(self, columns: np.ndarray, fault: str, size: float = 0.0, share: float = _SHARE) -> bool:
         """Whether this fault, in these columns of the observations, alarms in ``share`` of the trials."""
-        spare = int((1 - share) * len(self._trials) + 1e-9)
-        for trial, (steps, first) in enumerate(self._trials):
-            seen = steps.observations.copy()
-            onset = min(_LEAD, len(seen) // 3)
+        trials = self._trials
+        if fault == "stuck":  # freezing a sensor that is at rest changes nothing
+            motions = [np.ptp(steps.observations[_onset(steps) :, columns], axis=0).max() for steps, _ in trials]
+            trials = [trial for trial, motion in zip(trials, motions, strict=True) if motion >= 0.1 * max(motions)]
+        spare = int((1 - share) * len(trials) + 1e-9)
+        for trial, (steps, first) in enumerate(trials):
+            seen, onset = steps.observations.copy(), _onset(steps)
             if fault == "stuck":
                 seen[onset:, columns] = seen[max(onset - 1, 0), columns]
             else:

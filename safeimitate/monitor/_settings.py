@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from safeimitate.detectors import as_detector
-from safeimitate.signals import SIGNALS, Signal
+from safeimitate.signals import BUILT_IN, Signal
 from safeimitate.spaces import Actions, Encoder, check_observation_space
 
 
@@ -53,9 +53,9 @@ def check_signals(signals: Any) -> tuple[str | Signal, ...]:
     signals = (signals,) if single else tuple(signals)
     for signal in signals:
         own = isinstance(signal, Signal) and not isinstance(signal, type)
-        if not (own or (isinstance(signal, str) and signal in SIGNALS)):
+        if not (own or (isinstance(signal, str) and signal in BUILT_IN)):
             raise ValueError(
-                f"A signal is one of {SIGNALS}, or an object with name, fit, reset and step; got {signal!r}."
+                f"A signal is one of {tuple(BUILT_IN)}, or an object with name, fit, reset and step; got {signal!r}."
             )
     names = [signal_name(signal) for signal in signals]
     if not names or len(set(names)) < len(names) or not all(isinstance(name, str) for name in names):

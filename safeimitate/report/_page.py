@@ -115,6 +115,7 @@ def write_page(
         guarantee=monitor.guarantee,
         promise=repr(monitor.guarantee).splitlines(),
         fit=repr(monitor.fit_report).splitlines(),
+        sensitivity=monitor.sensitivity,
         findings=findings,
         alarmed=alarmed,
         failed=[found for found in findings if found.failed],

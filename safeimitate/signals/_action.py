@@ -16,6 +16,7 @@ _LEAST_SPREAD = 0.02  # of an action, in standard units
 class _Readings(NamedTuple):
     surprise: Any
     size: Any
+    departure: Any
     held: Any
     offset: Any
 
@@ -61,6 +62,7 @@ def _step(pinned: Pinned, count: int) -> None:
             out[at.size] += abs(out[at.offset + k]) / len(proposed)
             held &= proposed[k] == inputs.executed[row, k]
             first += choices
+        out[at.departure] = out[at.size]
         # Holding an action is suspect only as far as the clone would not.
         out[at.held] = min(out[at.size], 0.1) * 10 if held else 0.0
 
@@ -72,6 +74,8 @@ class Action(FittedSignal):
         return _Readings(
             surprise=Reading(steps=()),
             size=Reading(steps=(1, 12), floor=0.05),
+            # The same for a policy that follows the clone more closely than the demonstrations did.
+            departure=Reading(steps=6, floor=0.1, absolute=True),
             held=Reading(steps=8, floor=0.3),
             offset=Reading(steps=12, signed=True, floor=0.05, sensor=np.full(self.layout.actions.size, -1)),
         )

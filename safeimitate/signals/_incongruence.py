@@ -61,7 +61,7 @@ class CloneIncongruence(FittedSignal):
     name, step, needs_clone = "incongruence", _step, True
 
     def declare(self) -> _Readings:
-        return _Readings(delta_max=Reading(steps=12, floor=0.1))
+        return _Readings(delta_max=Reading(steps=12, floor=0.3))
 
     def memory(self, slots: int) -> tuple:
         return self.layout.watched, np.zeros((2, 2))

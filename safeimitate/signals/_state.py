@@ -116,7 +116,7 @@ class State(FittedSignal):
     def declare(self) -> Any:
         # One sensor at an error code keeps the distance high for as long as it stays, so the limit is fixed.
         return _Readings(
-            distance=Reading(steps=(1, 12), floor=0.1, growth=0.0),
+            distance=Reading(steps=(1, 12), floor=0.3, limit=3.0, growth=0.0),
             start=Reading(floor=1.0),
             near_failure=Reading(steps=[6] * bool(self.weights.failures.size), floor=0.1, kind="failures"),
         )

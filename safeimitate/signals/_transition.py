@@ -150,21 +150,20 @@ class Transition(FittedSignal):
     def declare(self) -> _Readings:
         static = self.layout.units.static
         each = functools.partial(Reading, sensor=self.layout.owners, where=~static)
+        bounded = functools.partial(each, limit=1.5)  # these never pass their usual peaks by much
         return _Readings(
             largest=Reading(steps=()),
-            error=each((1, 5), True, floor=1.0),  # jumps and drift: bias, dropout
-            clipped=each(16, True, floor=1.0, smoothing=4),  # the same in noise, and changed physics
-            weighted=each(24, True, floor=0.5, smoothing=4),  # the same, where the forecast is surest
+            error=each(1, True, floor=1.0),  # jumps: bias, dropout
+            clipped=bounded(16, True, floor=1.0, smoothing=4),  # drift and changed physics, in noise
+            weighted=bounded(24, True, floor=0.5, smoothing=4),  # the same, where the forecast is surest
             residual=each(12, True, floor=1e-4, smoothing=4),  # the same where the spread is large
-            along=each(16, True, floor=0.1),  # more or less motion than predicted: gain, weak actuators
-            size=each(12, floor=0.3),  # added noise, delays
-            smooth=each(14, floor=0.3),  # noise that turns autocorrelated
-            repeat=each(8, floor=20.0, growth=0.0),  # stuck sensors, stalls
-            lasting=each(
-                1, floor=1.0, limit=np.inf, ceiling=np.inf
-            ),  # an offset that stays, which outranks any glitch
+            along=bounded(16, True, floor=0.1),  # more or less motion than predicted: gain, weak actuators
+            size=each(12, floor=0.3, limit=3.0),  # added noise, delays
+            smooth=bounded(14, floor=0.3),  # noise that turns autocorrelated
+            repeat=each(8, floor=10.0, growth=0.0),  # stuck sensors, stalls
+            lasting=each(1, floor=0.6, limit=np.inf),  # an offset that stays, which outranks any glitch
             # A static sensor creeps in ways that no earlier episode shows, so only what is large counts.
-            jump=each((1, 12), True, floor=0.3, where=static),
+            jump=each((1, 12), True, floor=0.2, where=static),
         )
 
     def memory(self, slots: int) -> tuple:

@@ -8,8 +8,8 @@ import numpy as np
 
 from safeimitate._compile import inlined, kernel
 
-_LEAST_WIDTH = 1.4
-_SLOPE = 0.04  # past its cap a value still grows, by this share for each factor of e
+_LEAST_WIDTH = 0.35  # of the level that one step at the limit gives
+_SLOPE = 0.02  # past its limit a reading still grows, by this share for each factor of e
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Reading:
     kind: str | None = None  # of evidence, if not the signal's own
     limit: float = 4.0  # on its distance from its centre, in usual peaks
     growth: float = 1.3  # of the limit, for each step that stays past it
-    ceiling: float = 3.0  # on its height
+    absolute: bool = False  # whether its centre is 0 and its usual peak the floor, whatever episodes show
 
     def __post_init__(self) -> None:
         if not all(
@@ -69,10 +69,10 @@ class Channels(NamedTuple):
     sensor: np.ndarray  # to blame, or -1
     precedence: np.ndarray  # whether it is named as the cause before higher channels, if it alarms too
     signed: np.ndarray
+    absolute: np.ndarray
     smoothing: np.ndarray
     rate: np.ndarray
     growth: np.ndarray
-    ceiling: np.ndarray
     # Until `measured`, the next two hold the reading's own `limit` and `floor`.
     limit: np.ndarray
     least_width: np.ndarray
@@ -90,14 +90,8 @@ def lay_out(readings: Iterable[tuple[int, int, int, Reading]]) -> Channels:
         sensors = reading.sensors[members]
         for span in reading.spans:
             rates = 1 / reading.smoothing, 1 / span
-            sizes = (
-                float(reading.growth),
-                float(reading.ceiling),
-                float(reading.limit),
-                float(reading.floor),
-                0.0,
-            )
-            named = first + members, signal, kind, sensors, sensors >= 0, bool(reading.signed)
+            sizes = float(reading.growth), float(reading.limit), float(reading.floor), 0.0
+            named = first + members, signal, kind, sensors, sensors >= 0, bool(reading.signed), reading.absolute
             blocks.append(np.broadcast_arrays(*named, *rates, *sizes))
     return Channels(*map(np.concatenate, zip(*blocks, strict=True)))
 
@@ -106,20 +100,14 @@ def measured(channels: Channels, means: np.ndarray, lows: np.ndarray, highs: np.
     """With centres and limits from nominal episodes' mean, least and greatest (episodes, readings)."""
     centre = np.median(means, axis=0)
     usual = np.median(np.maximum(highs - centre, centre - lows), axis=0)[channels.position]
-    usual = np.maximum(usual, channels.least_width)
+    usual = np.maximum(usual * ~channels.absolute, channels.least_width)
     usual[usual == 0] = 1.0
     # Averaging shrinks a spike by the span, so this bounds its height, however still the channel has been.
     span = 1 / channels.rate + 1 / channels.smoothing - 1
-    least_width = usual * np.minimum(_LEAST_WIDTH / span, 0.6)
+    least_width = usual * np.minimum(_LEAST_WIDTH * channels.limit / span, 1.0)
     return channels._replace(
-        centre=centre[channels.position], limit=channels.limit * usual, least_width=least_width
+        centre=centre[channels.position] * ~channels.absolute, limit=channels.limit * usual, least_width=least_width
     )
-
-
-@inlined
-def capped(value: Any, cap: Any) -> Any:
-    """``value`` up to ``cap``, and beyond it hardly more: the order of values is kept."""
-    return np.minimum(value, cap) * (1 + _SLOPE * np.log(np.maximum(value / cap, 1.0)))
 
 
 @inlined
@@ -138,7 +126,8 @@ def advance(channels: Channels, readings: np.ndarray, memory: np.ndarray, levels
         beyond |= abs(levels[c]) > limit
     for c in range(n if beyond else 0):
         if abs(levels[c]) > memory[2, c]:
-            levels[c] = np.copysign(capped(abs(levels[c]), memory[2, c]), levels[c])
+            size = memory[2, c] * (1 + _SLOPE * np.log(abs(levels[c]) / memory[2, c]))
+            levels[c] = np.copysign(size, levels[c])
     for c in range(n):
         memory[0, c] += channels.smoothing[c] * (levels[c] - memory[0, c])
     for c in range(n):

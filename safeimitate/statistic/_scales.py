@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 _PHASES = 3
-_OFFSET = 0.8  # of a channel's median peak
-_PADDING = 0.3  # least widths added to every width, since a record of a few episodes can be low by chance
+_OFFSET = 0.7  # of a channel's median peak
+_PADDING = 0.4  # least widths added to every width, since a record of a few episodes can be low by chance
 _MOST_LEAD = 3.0  # the factor by which a record may exceed the runner-up's peak
 
 

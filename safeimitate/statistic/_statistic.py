@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from safeimitate._pinned import Stage
-from safeimitate.statistic._channels import Channels, capped
+from safeimitate.statistic._channels import Channels
 from safeimitate.statistic._ranking import Ranking, thresholds
 from safeimitate.statistic._scales import Scales
 from safeimitate.statistic._step import Memory, Rule, Verdicts, decide, shown
@@ -18,9 +18,8 @@ from safeimitate.storage import TINY, Arrays, expect, flatten, rebuild, require
 _ROUNDING = 1 + 1e-9
 
 
-def _run_starts(*keys: np.ndarray) -> np.ndarray:
-    changes = np.any([key[1:] != key[:-1] for key in keys], axis=0)
-    return np.flatnonzero(np.append(True, changes))
+def _run_starts(channels: Channels) -> np.ndarray:
+    return np.flatnonzero(np.diff(channels.signal, prepend=-1) | np.diff(channels.kind, prepend=-1))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,8 +44,7 @@ class Statistic:
 
     def scores(self, heights: np.ndarray, broken: np.ndarray) -> np.ndarray:
         """`Ranking.scores` from each episode's greatest heights, (episodes, channels)."""
-        starts = _run_starts(self.channels.signal, self.channels.kind)
-        heights = capped.py_func(heights, self.channels.ceiling)  # type: ignore[attr-defined]
+        starts = _run_starts(self.channels)
         scores = np.zeros((len(heights), *self.ranking.scores.shape[1:]))
         highest = np.maximum.reduceat(heights, starts, axis=1).clip(0) * _ROUNDING
         scores[:, self.channels.signal[starts], self.channels.kind[starts]] = highest
@@ -58,11 +56,8 @@ class Statistic:
         table, ranking = thresholds(self.ranking, self.shared), self.ranking
         padded = np.pad(table, [(0, 0), (0, 0), (1, 0)], constant_values=-np.inf)
         critical = np.ascontiguousarray(padded[..., -ranking.exceedances])
-        channels = self.channels
-        ends = np.append(
-            _run_starts(channels.signal, channels.kind, channels.ceiling)[1:], len(channels.rate)
-        )
-        return Rule(channels, ends, self.scales, table, critical, ranking.level, ranking.stretch)
+        ends = np.append(_run_starts(self.channels)[1:], len(self.channels.rate))
+        return Rule(self.channels, ends, self.scales, table, critical, ranking.level, ranking.stretch)
 
     @property
     def kinds(self) -> int:
@@ -135,10 +130,10 @@ class Statistic:
         channels, scales = rebuild(Channels, arrays, "channels"), rebuild(Scales, arrays, "scales")
         ranking, c = rebuild(Ranking, arrays, "ranking"), position.shape
         expect("a channel", np.int64, c, channels.kind, low=0, high=c[0])
-        expect("a channel", bool, c, channels.precedence, channels.signed)
+        expect("a channel", bool, c, channels.precedence, channels.signed, channels.absolute)
         expect("a channel's rate", float, c, channels.smoothing, channels.rate, low=TINY, high=1)
         expect("a channel's limit", float, c, channels.growth, low=0, high=10)
-        expect("a channel's limit", float, c, channels.limit, channels.ceiling, low=TINY, high=np.inf)
+        expect("a channel's limit", float, c, channels.limit, low=TINY, high=np.inf)
         expect("a channel's scale", float, c, channels.least_width, low=TINY)
         expect("a channel's scale", float, c, channels.centre)
         expect("a phase", np.int64, (scales.edges.size,), scales.edges, low=0)

@@ -7,7 +7,7 @@ import numpy as np
 from safeimitate._compile import inlined, kernel
 from safeimitate._pinned import Pinned
 from safeimitate.conformal import p_value
-from safeimitate.statistic._channels import Channels, advance, capped
+from safeimitate.statistic._channels import Channels, advance
 from safeimitate.statistic._scales import Scales
 
 
@@ -15,7 +15,7 @@ class Rule(NamedTuple):
     """All that a step reads of the calibration."""
 
     channels: Channels
-    ends: np.ndarray  # of each run of channels with one signal, kind and ceiling
+    ends: np.ndarray  # of each run of channels with one signal and kind
     scales: Scales
     thresholds: np.ndarray  # (strata, kinds, episodes)
     critical: np.ndarray  # (strata, kinds): the thresholds at the alarm's level
@@ -66,9 +66,8 @@ def _blame(rule: Rule, stratum: int, heights: np.ndarray) -> int:
     """The highest channel. A faulty sensor disturbs every signal, so those that can name it go first."""
     channels, best, top, first = rule.channels, 0, -np.inf, False
     for c in range(len(heights)):
-        height = capped(heights[c], channels.ceiling[c])
-        precedes = channels.precedence[c] and height > rule.critical[stratum, channels.kind[c]]
-        height = shown(rule.critical, stratum, channels.kind[c], height)
+        height = shown(rule.critical, stratum, channels.kind[c], heights[c])
+        precedes = channels.precedence[c] and heights[c] > rule.critical[stratum, channels.kind[c]]
         if (precedes and not first) or (precedes == first and height > top):
             best, top, first = c, height, precedes
     return best
@@ -89,7 +88,6 @@ def _weigh(
         best, signal, kind = -np.inf, rule.channels.signal[begin], rule.channels.kind[begin]
         for c in range(np.uint64(begin), np.uint64(end)):
             best = heights[c] if heights[c] > best else best
-        best = capped(best, rule.channels.ceiling[begin])
         tops[kind], begin = max(tops[kind], best), end
         evidence[signal] = max(evidence[signal], shown(rule.critical, stratum, kind, best))
         statistic = max(statistic, evidence[signal])

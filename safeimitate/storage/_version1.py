@@ -33,9 +33,9 @@ def _statistic(model: Arrays, on: list[int], scores: np.ndarray) -> dict:
         "position": old["reading"],
         "kind": zeros.astype(np.int64),
         "precedence": old["signal"] == list(_VALUES).index("transition"),
+        "absolute": zeros.astype(bool),
         "growth": zeros,
         "limit": zeros + np.inf,
-        "ceiling": zeros + np.inf,
         "least_width": old["width"],
         "centre": old["mean"],
     }

@@ -86,7 +86,7 @@ def test_calibrate_from_a_file_equals_calibrate_in_the_environment(files, run, p
     assert strict(result)["guarantee"]["episodes"] == 19
     assert "a banner\nWarning: mind this\n" in result.stderr
     recorded, rolled = (si.SafetyMonitor.load(name).score(files[0]) for name in ("recorded.si", "m.si"))
-    assert recorded.threshold == rolled.threshold != pendulum.monitor.judge.threshold
+    assert recorded.threshold == rolled.threshold != pendulum.monitor.threshold
 
 
 def test_evaluate_takes_each_kind_of_fault(files, run):

@@ -4,7 +4,9 @@ from gymnasium import spaces
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import safeimitate as si
-from safeimitate.models import MEMBERS, ClonedPolicy, Steps, _clone, fit_units, train_clone
+from safeimitate.models import ClonedPolicy, Steps, _clone, train_clone
+from safeimitate.models._clone import MEMBERS
+from safeimitate.models._units import fit_units
 from safeimitate.spaces import Actions, Sensors
 from safeimitate_envs import TASKS, failed
 

@@ -5,10 +5,9 @@ import pytest
 import torch
 from torch.nn import functional
 
-from safeimitate.models import Networks
 from safeimitate.models._gradients import Pass
 from safeimitate.models._losses import ChangeLoss, ChoiceLoss, ControlLoss
-from safeimitate.models._networks import activations, forward
+from safeimitate.models._networks import Networks, activations, forward
 from safeimitate.models._training import _add_sprawl
 
 

@@ -80,15 +80,16 @@ def test_failed_episodes_are_left_out_and_counted():
 def test_non_finite_episodes_rank_highest_and_still_alarm(field, value):
     monitor, episodes = copy.copy(toy.monitor()), toy.episodes(19, 5)
     episodes[4] = toy.changed(episodes[4], field, 7, value)
-    with pytest.warns(UserWarning, match="1 of the 19 ranked episodes hold non-finite"):
-        monitor.calibrate(episodes)
-    trace = monitor.score(episodes[4])
-    assert (trace.first_alarm, trace.threshold, trace.p_value[7]) == (7, np.inf, monitor.guarantee.level)
-    assert not monitor.score(toy.biased(episodes[0])).alarm.any()
+    with pytest.raises(ValueError, match="In episode 4, near step 7, .* not finite"):
+        monitor.calibrate(episodes)  # it would take the one false alarm that is allowed
+    trace = monitor.calibrate(episodes, 0.1).score(episodes[4])
+    assert (trace.first_alarm, trace.p_value[7], monitor.guarantee.non_finite) == (7, 0.1, 1)
+    assert monitor.score(toy.biased(episodes[0])).alarm.any()
+    assert not monitor.at_level(0.05).score(toy.biased(episodes[0])).alarm.any()
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-def test_non_finite_episodes_do_not_spoil_the_shaping():
+def test_non_finite_episodes_do_not_spoil_the_training():
     episodes = toy.episodes(90, 5)
     episodes[::10] = [toy.changed(episode, "observations", (7, 1), np.nan) for episode in episodes[::10]]
     with toy.hasty():

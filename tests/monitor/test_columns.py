@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import safeimitate as si
-from safeimitate.monitor._columns import align
+from safeimitate.monitor._columns import in_order
 from tests.fixtures import toy
 
 PROBE = toy.biased(toy.episodes(1, 9)[0])
@@ -43,7 +43,7 @@ def test_fit_calibrate_and_score_go_by_name(tmp_path):
 
 def test_a_monitor_s_default_names_count_too():
     episode = named(PROBE, "zxy").replace(sensor_names=["obs[2]", "obs[0]", "obs[1]"])
-    assert np.array_equal(toy.monitor().aligned(episode).observations, PROBE.observations)
+    assert np.array_equal(toy.monitor().in_order(episode).observations, PROBE.observations)
 
 
 @pytest.mark.parametrize(
@@ -82,10 +82,10 @@ def test_names_follow_the_parts_of_a_dict_whose_space_sorts_its_keys():
 
 def test_case_and_surrounding_space_count_only_where_they_tell_names_apart():
     episode = named(PROBE, "zxy", "vu").replace(sensor_names=["Z", " x", "Y "], action_names=["V", "U"])
-    aligned = align(episode, {"observations": list("xyz"), "actions": list("uv")})
+    aligned = in_order(episode, {"observations": list("xyz"), "actions": list("uv")})
     assert np.array_equal(aligned.observations, PROBE.observations)
     assert np.array_equal(aligned.actions, PROBE.actions)
-    twins = align(episode.replace(sensor_names=list("ztT")), {"observations": list("tTz")})
+    twins = in_order(episode.replace(sensor_names=list("ztT")), {"observations": list("tTz")})
     assert np.array_equal(twins.observations, PROBE.observations)
     with pytest.raises(ValueError, match="ambiguous"):
-        align(episode.replace(sensor_names=list("ZtT")), {"observations": list("tTz")})
+        in_order(episode.replace(sensor_names=list("ZtT")), {"observations": list("tTz")})

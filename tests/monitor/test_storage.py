@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 import safeimitate as si
 from safeimitate._archive import read_archive, write_archive
+from safeimitate.storage import VERSION
 from tests.fixtures import toy
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -31,12 +32,13 @@ def folder(tmp_path_factory):
     with toy.hasty():
         si.SafetyMonitor(seed=0).cross_fit(toy.episodes(10, 0), 0.2, folds=2).save(folder / "crossed")
         si.SafetyMonitor(seed=0).fit(toy.episodes(12, 0)).save(folder / "uncalibrated")
+    (folder / "version 1").write_bytes((FIXTURES / "v1" / "failures.si").read_bytes())
     return folder
 
 
 @pytest.fixture(scope="module")
 def contents(folder):
-    return cache(lambda kind: read_archive(folder / kind, "monitor", 1))
+    return cache(lambda kind: read_archive(folder / kind, "monitor", VERSION))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -56,7 +58,7 @@ def test_a_loaded_monitor_calibrates_and_fits_as_the_original_would(folder):
 
 
 def test_other_files_are_refused_by_name(contents, tmp_path):
-    write_archive(tmp_path / "newer", "monitor", 2, *contents("plain"))
+    write_archive(tmp_path / "newer", "monitor", VERSION + 1, *contents("plain"))
     si.save_episodes(toy.episodes(1, 0), tmp_path / "episodes")
     (tmp_path / "pickled").write_bytes(pickle.dumps(toy.monitor()))
     (tmp_path / "empty").touch()
@@ -77,7 +79,7 @@ def test_any_changed_byte_or_truncation_is_refused(folder, place, flip):
 
 def loaded(folder, header, arrays):
     """The monitor in a file of these contents, with a valid checksum; None if it is refused by name."""
-    write_archive(folder / "crafted", "monitor", 1, header, arrays)
+    write_archive(folder / "crafted", "monitor", 1 if "signal_names" in header else VERSION, header, arrays)
     try:
         return si.SafetyMonitor.load(folder / "crafted")
     except ValueError as error:
@@ -113,7 +115,7 @@ VALUES = [-1, 0, 1, 3, 10**6, 2**62, -(2**62), np.nan, np.inf, -np.inf]
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @settings(max_examples=400)
 @given(
-    st.sampled_from(KINDS),
+    st.sampled_from([*KINDS, "version 1"]),
     st.integers(0, 10**6),
     st.sampled_from([None, *RESHAPINGS, *VALUES]),
     st.integers(0, 10**6),
@@ -129,17 +131,18 @@ def test_inconsistent_arrays_are_refused_or_harmless(folder, contents, kind, whi
             array.flat[place % array.size] = np.array(change).astype(array.dtype)
         arrays[name] = array
     if (monitor := loaded(folder, header, arrays)) is not None:
-        assert change is not None
+        assert change is not None or kind == "version 1"  # some of whose arrays are no longer needed
         exercise(monitor, kind)
 
 
 @pytest.mark.parametrize("change", ["shorter", "narrower", "retyped"])
 def test_every_array_that_a_kernel_reads_is_checked(folder, contents, change):
     header, arrays = contents("plain")
-    free = {"judge1.model.novelty.landmarks": "narrower"}  # any number of landmarks is consistent
+    # Any number of landmarks is consistent, and no starts are shorter than none.
+    free = {"scorer1.built_in.state.weights.landmarks": "narrower", "scorer1.statistic.ranking.starts": "shorter"}
     with np.errstate(all="ignore"):
         for name in arrays:
-            if name.startswith("judge1.") and free.get(name) != change:
+            if name.startswith("scorer1.") and free.get(name) != change:
                 assert loaded(folder, header, {**arrays, name: RESHAPINGS[change](arrays[name])}) is None, (
                     name
                 )
@@ -164,7 +167,7 @@ def edited(header, path, value):
 
 @settings(max_examples=400)
 @given(
-    st.sampled_from(KINDS),
+    st.sampled_from([*KINDS, "version 1"]),
     st.integers(0, 10**6),
     st.sampled_from(
         [..., None, True, False, -1, 0, 1, 2, 0.5, 10**9, 10**400, np.nan, "", "own", [], [0], {}]
@@ -191,14 +194,15 @@ def test_inconsistent_headers_are_refused_or_harmless(folder, contents, kind, wh
         ("plain", ("guarantee", "stretch"), 5),
         ("plain", ("guarantee", "ranked"), 39),
         ("plain", ("signals", "action"), ...),
-        ("plain", ("signal_names",), list(si.SIGNALS)[::-1]),
+        ("plain", ("guarantee", "kinds"), []),
+        ("plain", ("readings", 0, "name"), "other"),
         ("plain", ("sensor_names", 0), ...),
         ("plain", ("ignore",), []),
         ("plain", ("action_space", "high"), ["0.5"]),
         ("discrete", ("action_space", "start"), 0),
         ("discrete", ("detector",), None),
         ("crossed", ("guarantee", "folds"), None),
-        ("crossed", ("judges",), 2),
+        ("crossed", ("scorers",), 2),
     ],
 )
 def test_a_header_that_would_misreport_the_monitor_is_refused(folder, contents, kind, path, value):
@@ -254,10 +258,10 @@ def test_vast_declared_sizes_are_refused_under_a_memory_cap(folder, contents, tm
         {"observation_space": {"type": "Discrete", "n": 10**12, "start": 0}},
         {"action_space": vast},
         {"action_space": {"type": "MultiDiscrete", "n": [2**62] * 2, "start": [0, 0]}},
-        {"judges": 10**15},
+        {"scorers": 10**15},
     ]
     for index, change in enumerate(changes):
-        write_archive(tmp_path / str(index), "monitor", 1, header | change, arrays)
+        write_archive(tmp_path / str(index), "monitor", VERSION, header | change, arrays)
     with open(tmp_path / "sparse", "wb") as file:
         file.truncate(17 * 2**30)
     command = [sys.executable, "-c", CAPPED, folder / "plain", *tmp_path.iterdir()]

@@ -21,7 +21,7 @@ def tolerance(level, ranked, tested, repeats):
 
 
 @pytest.mark.parametrize(
-    ("discrete", "n", "alpha"), [(False, 19, 0.05), (True, 19, 0.05), (False, 30, 0.2), (False, 70, 0.05)]
+    ("discrete", "n", "alpha"), [(False, 19, 0.05), (True, 19, 0.05), (False, 29, 0.2), (False, 70, 0.05)]
 )
 def test_the_share_of_false_alarms_is_alpha(discrete, n, alpha):
     monitor, alarms = copy.copy(toy.monitor(discrete)), []
@@ -31,7 +31,7 @@ def test_the_share_of_false_alarms_is_alpha(discrete, n, alpha):
             monitor.calibrate(episodes[:n], alpha)
         alarms += [monitor.score(episode).alarm.any() for episode in episodes[n:]]
     assert monitor.guarantee.level == pytest.approx(alpha)
-    assert (monitor.guarantee.ranked < n) == (n > 19)  # the others shaped the statistic
+    assert (monitor.guarantee.ranked < n) == (n > 42)  # the signals learned from the others
     assert abs(np.mean(alarms) - alpha) < tolerance(alpha, monitor.guarantee.ranked, 20, 100)
 
 
@@ -54,7 +54,7 @@ def test_the_pac_level_holds_at_its_confidence(n, alpha, confidence):
 
 
 @pytest.mark.parametrize(("alpha", "confidence"), [(0.05, None), (0.01, None), (0.3, None), (0.05, 0.95)])
-def test_shaping_never_takes_the_episodes_that_the_rank_needs(alpha, confidence):
+def test_training_never_takes_the_episodes_that_the_rank_needs(alpha, confidence):
     needed = si.conformal.required_size(alpha, confidence)
     for n in [*range(needed, needed + 130), 1000, 5000]:
         ranked = ranked_count(n, alpha, confidence)

@@ -3,8 +3,7 @@ import pytest
 from gymnasium import spaces
 
 import safeimitate as si
-from safeimitate.monitor._encoded import encode_all
-from safeimitate.monitor._glitches import mended
+from safeimitate.models import encode_all, mended
 from safeimitate.spaces import Actions, Sensors
 from tests.fixtures import toy
 

@@ -7,9 +7,8 @@ import pytest
 from scipy.stats import norm
 
 import safeimitate as si
-from safeimitate.models import beliefs
 from safeimitate.detectors import DETECTORS
-from safeimitate.monitor._signals import BINS, incongruence
+from safeimitate.signals._incongruence import BINS, incongruence
 from tests.fixtures import toy
 
 PROBE = toy.episodes(1, 9)[0]
@@ -97,12 +96,11 @@ def test_incongruence_is_equation_3_on_fully_binned_gaussians():
 
 
 def test_a_bin_edge_makes_no_disagreement():
-    model = toy.monitor().judge.model
-    sure = beliefs(model.units, model.clone)  # of variance 0
+    layout = toy.monitor().layout
 
     def between(first, second):
-        sure.centre[:2, 0] = first, second
-        return incongruence(model.units, sure, model.watched, np.zeros((2, 2)))
+        means = np.array([[first, 0], [second, 0], [0, 0]])
+        return incongruence(layout.units, means, np.zeros((3, 2)), layout.watched, np.zeros((2, 2)))
 
     assert between(-1e-4, 1e-4) < 1e-3
     assert between(-1.0, 1.0) > 0.3

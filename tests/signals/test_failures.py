@@ -20,6 +20,7 @@ def test_known_failures_are_announced_within_the_promise(tmp_path):
     with toy.hasty():
         remembering = copy.copy(toy.monitor()).calibrate(episodes, alpha=0.1)
         forgetting = copy.copy(toy.monitor()).calibrate([e for e in episodes if not e.failed], alpha=0.1)
+    assert remembering.guarantee.kinds == ["faults", "failures"]
     assert rate(forgetting, fresh, True) < 0.25 and rate(remembering, fresh, True) > 0.6
     # About 270 ranked and 900 fresh episodes give the rate a standard deviation of 0.021.
     assert 0.03 < np.mean([remembering.score(e).alarm.any() for e in fresh if not e.failed]) < 0.17
@@ -34,4 +35,4 @@ def test_known_failures_are_announced_within_the_promise(tmp_path):
 def test_rare_failures_are_not_remembered():
     episodes = [e.replace(failed=index < 6) for index, e in enumerate(toy.episodes(200, 1))]
     with toy.hasty():
-        assert not copy.copy(toy.monitor()).calibrate(episodes).judge.model.precedents.failures.size
+        assert not copy.copy(toy.monitor()).calibrate(episodes).guarantee.kinds

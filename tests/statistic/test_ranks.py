@@ -1,0 +1,109 @@
+"""The proofs of docs/guarantee.md, on made-up peaks with heavy tails, rare events and ties."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import binom
+
+from safeimitate.conformal import alarm_level, allowed_exceedances
+from safeimitate.monitor._ranking import _rank
+from safeimitate.statistic import Reading, Scales, Statistic, lay_out, raise_peaks, records
+
+CHANNELS = 6  # for each kind
+
+
+def blank(kinds):
+    readings = [(CHANNELS * k, k, k, Reading(sensor=np.arange(CHANNELS), floor=0.1)) for k in range(kinds)]
+    channels = lay_out(readings)
+    ones = np.ones((2, len(channels.rate)))
+    return Statistic.unranked(channels, Scales(np.array([5]), 0.3 * ones, ones))
+
+
+def draw(tails, rng, n, kinds):
+    shape = (n, 2, CHANNELS * kinds)
+    if tails == "heavy":
+        return rng.pareto(np.linspace(0.5, 4, shape[2]), shape)
+    if tails == "rare":
+        return rng.random(shape) + 9999 * (rng.random(shape) < 0.01)
+    if tails == "together":  # a stumble shows in every channel
+        return (1 + rng.random(shape)) * rng.pareto(1.0, (n, 1, 1))
+    return rng.integers(0, 4, shape).astype(float)
+
+
+def calibrated(peaks, kinds, alpha, confidence=None):
+    statistic = blank(kinds).ranked(level=alarm_level(len(peaks), alpha, confidence))
+    found = [(own, np.zeros(2, bool)) for own in peaks]
+    return _rank(statistic, found, statistic.channels.least_width, alpha, confidence)[0]
+
+
+def alarms(statistic, peaks):
+    """By episode and kind."""
+    heights = statistic.scales.heights(peaks).max(axis=1).reshape(len(peaks), -1, CHANNELS).max(axis=2)
+    return heights > statistic.rule.critical[0]
+
+
+def flagged(peaks, kinds, alpha):
+    """How many of the episodes alarm when each in turn is the new one."""
+    each = (calibrated(np.delete(peaks, i, 0), kinds, alpha) for i in range(len(peaks)))
+    return sum(alarms(statistic, peaks[[i]]).any() for i, statistic in enumerate(each))
+
+
+@given(st.sampled_from(["heavy", "rare", "together", "tied"]), st.integers(1, 3), st.integers(1, 8), st.integers(0, 999))
+def test_of_any_twenty_episodes_no_more_alarm_than_alpha_allows(tails, kinds, allowed, seed):
+    # Whichever is the new one is a matter of chance, so this bound is the whole promise.
+    assert flagged(draw(tails, np.random.default_rng(seed), 20, kinds), kinds, allowed / 20) <= allowed
+
+
+@pytest.mark.parametrize("tails", ["heavy", "rare", "together"])
+@pytest.mark.parametrize(("n", "kinds"), [(19, 1), (19, 2), (59, 1), (79, 2)])
+def test_the_rate_is_nearly_alpha(tails, n, kinds):
+    rng, repeats = np.random.default_rng(n), 300
+    rates = [alarms(calibrated(draw(tails, rng, n, kinds), kinds, 0.05), draw(tails, rng, 200, kinds)) for _ in range(repeats)]
+    rates = np.any(rates, axis=2).mean(axis=1)
+    error = 3.5 * rates.std() / np.sqrt(repeats)
+    # Scoring each episode without the new one is cautious, and so is sharing among kinds that alarm together.
+    assert 0.05 / kinds * 0.7 - error < rates.mean() < 0.05 + error
+
+
+@pytest.mark.parametrize("tails", ["heavy", "rare"])
+@pytest.mark.parametrize(("n", "kinds"), [(29, 1), (29, 3), (60, 2)])
+def test_the_pac_form_fails_as_rarely_as_it_says(tails, n, kinds):
+    rng, repeats, alpha, confidence = np.random.default_rng(n), 400, 0.1, 0.8
+    pool = draw(tails, rng, 20_000, kinds)
+    heights = blank(kinds).scales.heights(pool).max(axis=1).reshape(len(pool), kinds, -1).max(axis=2)
+    each = (calibrated(draw(tails, rng, n, kinds), kinds, alpha, confidence) for _ in range(repeats))
+    wrong = sum((heights > statistic.rule.critical[0]).any(axis=1).mean() > alpha for statistic in each)
+    exact = binom.cdf(allowed_exceedances(n, alpha, confidence) - 1, n, alpha)
+    assert exact <= 1 - confidence
+    assert binom.ppf(1e-3, repeats, exact / 2) <= wrong <= binom.isf(1e-3, repeats, exact * 1.15)
+
+
+def test_a_light_tail_keeps_its_share_beside_a_heavy_one():
+    rng = np.random.default_rng(0)
+
+    def both(n):
+        return np.concatenate([draw("heavy", rng, n, 1), 10 + rng.random((n, 2, CHANNELS))], axis=2)
+
+    shares = np.mean([alarms(calibrated(both(199), 2, 0.05), both(500)) for _ in range(60)], axis=(0, 1))
+    np.testing.assert_allclose(shares, 0.025, atol=3.5 * np.sqrt(0.025 * (1 / 200 + 1 / 500) / 60))
+
+
+@given(st.integers(0, 999), st.integers(0, 2))
+def test_records_leave_each_episode_out_and_never_fall(seed, outliers):
+    peaks = draw(["heavy", "tied"][seed % 2], np.random.default_rng(seed), 1 + seed % 7, 1)
+    overall, others = records(peaks, outliers)
+    for i, own in enumerate(others):
+        assert np.array_equal(own, records(np.delete(peaks, i, 0), outliers)[0]) and (own <= overall).all()
+
+
+def test_persistence_counts_for_more_than_size():
+    channels = lay_out([(0, 0, 0, Reading(steps=8))])
+
+    def peak(values):
+        peaks, readings = np.zeros((1, 1)), np.array(values, float)[:, None]
+        raise_peaks(channels, readings, np.zeros(len(values), int), np.zeros((3, 1)), peaks)
+        return peaks.item()
+
+    assert peak([2.0]) == 0.25  # under the limit of 4, a plain moving average
+    assert peak([1e3]) < peak([1e12]) < peak([3.0] * 3) < peak([1e3] * 20) / 50
