@@ -20,7 +20,10 @@ def monitor_data(monitor: "SafetyMonitor") -> dict[str, Any]:
     }
     if monitor.is_calibrated:
         promise = monitor.guarantee
-        derived = {name: getattr(promise, name) for name in ("bound", "first_bound", "drift", "unlike_demonstrations")}
+        derived = {
+            name: getattr(promise, name)
+            for name in ("bound", "first_bound", "drift", "unlike_demonstrations")
+        }
         data["guarantee"] = dataclasses.asdict(promise) | derived | {"text": repr(promise)}
     return data
 

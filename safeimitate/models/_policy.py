@@ -39,7 +39,9 @@ class _Buffers:
         self.observations = np.zeros((rows, policy.sensors.size))
         self.actions = np.zeros((rows, policy.actions.size))
         self.beliefs = beliefs(policy.units, policy.networks)
-        self.pinned = pin(_act, (policy.units, policy.networks, self.observations, self.beliefs, self.actions))
+        self.pinned = pin(
+            _act, (policy.units, policy.networks, self.observations, self.beliefs, self.actions)
+        )
         self.observation, self.action = self.observations[:1].reshape(-1), self.actions[:1].reshape(-1)
 
 

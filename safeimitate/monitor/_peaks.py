@@ -64,5 +64,7 @@ def scaled(
     edges = np.zeros(0, np.int64) if stretch else phase_edges([len(own.episode) for own in held_out])
     peaks = np.array([peaks_of(scorer, own, edges, stretch)[0] for own in [*held_out, *others]])
     offset = offsets(peaks[: len(held_out)]) * ~channels.absolute
-    width = widths(records(peaks, outliers=int(len(peaks) > 2))[0], offset, channels.least_width)
+    width = widths(
+        records(peaks, outliers=int(len(peaks) > 2))[0], offset, channels.least_width, len(held_out)
+    )
     return scorer.replace(statistic=Statistic.unranked(channels, Scales(edges, offset, width)))

@@ -27,10 +27,12 @@ def _rank(
     peaks, others = np.array([own * (not own_broken.any()) for own, own_broken in found]), scales.width
     if confidence is None:
         # A channel may set an outlier aside only where the threshold can spare two episodes.
-        overall, others = records(peaks, outliers=int(allowed_exceedances(len(peaks), alpha) > 2 * statistic.kinds))
+        overall, others = records(
+            peaks, outliers=int(allowed_exceedances(len(peaks), alpha) > 2 * statistic.kinds)
+        )
         scales, others = (
-            scales._replace(width=widths(overall, scales.offset, least)),
-            widths(others, scales.offset, least),
+            scales._replace(width=widths(overall, scales.offset, least, len(peaks))),
+            widths(others, scales.offset, least, len(peaks)),
         )
     heights = ((peaks - scales.offset) / others).max(axis=1)
     return dataclasses.replace(statistic, scales=scales).ranked(

@@ -106,8 +106,12 @@ class Sensitivity(Mapping[str, SensorSensitivity]):
         """Whether this fault, in these columns of the observations, alarms in ``share`` of the trials."""
         trials = self._trials
         if fault == "stuck":  # freezing a sensor that is at rest changes nothing
-            motions = [np.ptp(steps.observations[_onset(steps) :, columns], axis=0).max() for steps, _ in trials]
-            trials = [trial for trial, motion in zip(trials, motions, strict=True) if motion >= 0.1 * max(motions)]
+            motions = [
+                np.ptp(steps.observations[_onset(steps) :, columns], axis=0).max() for steps, _ in trials
+            ]
+            trials = [
+                trial for trial, motion in zip(trials, motions, strict=True) if motion >= 0.1 * max(motions)
+            ]
         spare = int((1 - share) * len(trials) + 1e-9)
         for trial, (steps, first) in enumerate(trials):
             seen, onset = steps.observations.copy(), _onset(steps)

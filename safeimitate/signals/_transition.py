@@ -26,12 +26,15 @@ from safeimitate.storage import expect
 
 _CLIP = 2.5
 _BRIEF = 4  # steps; an excursion that ends within them leaves no lasting offset
+_LEAST_JUMP = 2.0  # paces
+_UNLIKELY = 4.0  # the surprise at a repeat
 _RING = 4 * _BRIEF  # steps remembered; a power of two
 
 
 class _Weights(NamedTuple):
     dynamics: Dynamics
     spread: np.ndarray  # each column's usual predicted spread
+    switches: np.ndarray  # the columns that have shown at most two values
 
 
 class _Readings(NamedTuple):
@@ -44,19 +47,19 @@ class _Readings(NamedTuple):
     size: Any
     smooth: Any
     repeat: Any
-    lasting: Any
-    jump: Any
+    offset: Any
+    shift: Any
 
 
 class _Memory(NamedTuple):
-    """Per slot. Step t is kept in row ``t % _RING`` of the first three."""
+    """Per slot. Step t is kept in row ``t % _RING`` of the first four."""
 
     shown: np.ndarray  # the plausible states
     controls: np.ndarray
     sums: np.ndarray  # of the residuals so far, in paces
-    last: np.ndarray  # the state as it was read
     errors: np.ndarray
-    moving: np.ndarray  # for how many steps the reading has not repeated
+    last: np.ndarray  # the state as it was read
+    spans: np.ndarray  # how many steps the sums hold
 
 
 @inlined
@@ -71,40 +74,43 @@ def _error(residual: float, spread: float, repeat: float, moved: bool) -> tuple[
 
 
 @inlined
-def _lasting(sums: np.ndarray, step: int, j: int, residual: float, moving: int) -> float:
-    """The unexplained offset that a sensor has gained, if it outlasts a glitch.
+def _lasting(sums: np.ndarray, step: int, j: int, span: int) -> tuple[float, bool]:
+    """What outlasts a glitch, from ``span`` steps of ``sums``.
 
-    A reading that is held, as a flag or an error code is, makes one event however long it stays. So the sums
-    count only the steps from the second after a repeat.
+    That is the unexplained offset which a sensor has gained, and whether its jump of `_BRIEF` steps ago stands.
     """
-    now = sums[step % _RING, j] = sums[(step - 1) % _RING, j] + residual if moving > 1 else 0.0
-    if moving <= _BRIEF + 1:
-        return 0.0
-    first = sums[(step - min(3 * _BRIEF, moving - 1)) % _RING, j]
-    second = sums[(step - min(2 * _BRIEF, moving - 1)) % _RING, j]
-    return min(abs(now - second), abs(sums[(step - _BRIEF) % _RING, j] - first))
+    now, then = sums[step % _RING, j], sums[(step - _BRIEF) % _RING, j]
+    before = sums[(step - _BRIEF - 1) % _RING, j]
+    recent = abs(now - sums[(step - min(2 * _BRIEF, span)) % _RING, j])
+    earlier, jump = abs(then - sums[(step - min(3 * _BRIEF, span)) % _RING, j]), abs(then - before)
+    return min(recent, earlier), _LEAST_JUMP < jump < 2 * min(recent, abs(now - before))
 
 
 @inlined
 def _read(
     weights: _Weights, expected: Any, memory: _Memory, inputs: Inputs, row: int, out: Any, at: Any
 ) -> None:
-    slot, pace, largest = inputs.slot[row], weights.dynamics.pace, 0.0
-    errors, moving, sums = memory.errors[slot], memory.moving[slot], memory.sums[slot]
+    slot, step, pace, largest = inputs.slot[row], inputs.step[row], weights.dynamics.pace, 0.0
+    errors, spans, sums = memory.errors[slot], memory.spans[slot], memory.sums[slot]
+    now, last, then = step % _RING, (step - 1) % _RING, (step - _BRIEF) % _RING
     for j in range(len(pace)):
         change = inputs.states[row, j] - memory.last[slot, j]
         residual = change - expected.change[j]
         z, surprise = _error(residual, expected.spread[j], expected.repeat[j], change != 0)
         clipped = min(max(z, -_CLIP), _CLIP)
-        moving[j] = moving[j] + 1 if change else 0
-        out[at.error + j], out[at.clipped + j], out[at.repeat + j] = z, clipped, surprise
-        out[at.residual + j] = out[at.jump + j] = residual
+        out[at.error + j], out[at.clipped + j], out[at.residual + j] = z, clipped, residual
+        # A reading that is held against all odds, as an error code is, makes one event however long it stays.
+        out[at.repeat + j] = surprise if inputs.states[row, j] == inputs.plausible[row, j] else 0.0
+        spans[j] = -1 if surprise > _UNLIKELY and not change else spans[j] + 1
         out[at.weighted + j] = clipped * min(weights.spread[j] / expected.spread[j], 1.0)
         out[at.along + j] = clipped * (expected.change[j] / (pace[j] + abs(expected.change[j])))
         out[at.size + j] = abs(soften(z))
-        out[at.smooth + j] = 1 / (1 + 3 * (z - errors[j]) ** 2) if change else 0.0
-        out[at.lasting + j] = _lasting(sums, inputs.step[row], j, residual / pace[j], moving[j])
-        errors[j], largest = z, max(largest, abs(z))
+        out[at.smooth + j] = 1 / (1 + 3 * (z - errors[last, j]) ** 2) if change else 0.0
+        errors[now, j], largest = z, max(largest, abs(z))
+        sums[now, j] = sums[last, j] + residual / pace[j] if spans[j] > 0 else 0.0
+        if spans[j] > _BRIEF:
+            out[at.offset + j], stands = _lasting(sums, step, j, spans[j])
+            out[at.shift + j] = abs(errors[then, j]) if stands else 0.0
     out[at.largest] = largest
 
 
@@ -114,15 +120,17 @@ def _step(pinned: Pinned, count: int) -> None:
     for row in range(count):
         slot, step, known = inputs.slot[row], inputs.step[row], inputs.known[row]
         shown, controls, last = memory.shown[slot], memory.controls[slot], (step - 1) % _RING
-        if inputs.fresh[row]:
-            memory.errors[slot, :] = 0.0
         if known > 0:
             for k in range(controls.shape[1]):
                 controls[last, k] = inputs.executed[row, k]
             forecast(units, weights.dynamics, shown, controls, last, (step - min(known, 2)) % _RING, expected)
             _read(weights, expected, memory, inputs, row, readings[row], at)
         else:
-            memory.moving[slot, :], memory.sums[slot, step % _RING, :] = 0, 0.0
+            for j in range(shown.shape[1]):
+                memory.spans[slot, j] = -1
+                memory.errors[slot, step % _RING, j] = (
+                    0.0 if inputs.fresh[row] else memory.errors[slot, last, j]
+                )
         for j in range(shown.shape[1]):
             shown[step % _RING, j], memory.last[slot, j] = inputs.plausible[row, j], inputs.states[row, j]
 
@@ -133,46 +141,51 @@ class Transition(FittedSignal):
     @classmethod
     def fit(cls, layout: Layout, data: Data, rng: np.random.Generator) -> Self:
         train, held_out = ([steps for _, steps in part] for part in data[:2])
-        return cls._of(layout, train_dynamics(layout.units, train, held_out, rng), data)
+        dynamics, states = (
+            train_dynamics(layout.units, train, held_out, rng),
+            np.concatenate(layout.states(data.train)),
+        )
+        switches = ((states == states.min(axis=0)) | (states == states.max(axis=0))).all(axis=0)
+        return cls(layout, _Weights(dynamics, usual_spread(layout.units, dynamics, held_out), switches))
 
     def adapt(self, data: Data, rng: np.random.Generator) -> Self:
         steps = [steps for _, steps in mended([*data.train, *data.held_out], self.layout.actions)[0]]
-        parts = steps[: len(data.train)], steps[len(data.train) :]
-        return self._of(
-            self.layout, adapt_dynamics(self.layout.units, self.weights.dynamics, *parts, rng), data
-        )
-
-    @classmethod
-    def _of(cls, layout: Layout, dynamics: Dynamics, data: Data) -> Self:
-        spread = usual_spread(layout.units, dynamics, [steps for _, steps in data.held_out])
-        return cls(layout, _Weights(dynamics, spread))
+        units, train, held_out = self.layout.units, steps[: len(data.train)], steps[len(data.train) :]
+        dynamics = adapt_dynamics(units, self.weights.dynamics, train, held_out, rng)
+        weights = self.weights._replace(dynamics=dynamics, spread=usual_spread(units, dynamics, held_out))
+        return dataclasses.replace(self, weights=weights)
 
     def declare(self) -> _Readings:
         static = self.layout.units.static
         each = functools.partial(Reading, sensor=self.layout.owners, where=~static)
         bounded = functools.partial(each, limit=1.5)  # these never pass their usual peaks by much
+        # These two see no glitch and no switch, so they need no limit, and a lasting fault outranks both.
+        lasting = functools.partial(each, limit=np.inf, where=~static & ~self.weights.switches)
         return _Readings(
             largest=Reading(steps=()),
             error=each(1, True, floor=1.0),  # jumps: bias, dropout
             clipped=bounded(16, True, floor=1.0, smoothing=4),  # drift and changed physics, in noise
             weighted=bounded(24, True, floor=0.5, smoothing=4),  # the same, where the forecast is surest
-            residual=each(12, True, floor=1e-4, smoothing=4),  # the same where the spread is large
             along=bounded(16, True, floor=0.1),  # more or less motion than predicted: gain, weak actuators
             size=each(12, floor=0.3, limit=3.0),  # added noise, delays
             smooth=bounded(14, floor=0.3),  # noise that turns autocorrelated
-            repeat=each(8, floor=10.0, growth=0.0),  # stuck sensors, stalls
-            lasting=each(1, floor=0.6, limit=np.inf),  # an offset that stays, which outranks any glitch
+            repeat=each(8, floor=5.0, growth=0.0),  # stuck sensors, stalls
+            offset=lasting(1, floor=0.6),  # drift that is large for the sensor's pace
+            shift=lasting(1, floor=12.0),  # a jump that stands
             # A static sensor creeps in ways that no earlier episode shows, so only what is large counts.
-            jump=each((1, 12), True, floor=0.2, where=static),
+            residual=each((1, 12), True, floor=0.2, where=static),
         )
 
     def memory(self, slots: int) -> tuple:
         d, a = len(self.layout.owners), self.layout.actions.size
-        rings = (np.zeros((slots, _RING, size)) for size in (d, a, d))
-        memory = _Memory(*rings, *np.zeros((2, slots, d)), np.zeros((slots, d), np.int64))  # type: ignore[call-arg]
+        rings = (np.zeros((slots, _RING, size)) for size in (d, a, d, d))
+        memory = _Memory(*rings, np.zeros((slots, d)), np.zeros((slots, d), np.int64))  # type: ignore[call-arg]
         return memory, forecast_space(self.weights.dynamics)
 
     def checked(self) -> Self:
-        dynamics, spread = self.weights
+        dynamics, spread, switches = self.weights
+        expect("the dynamics", bool, self.layout.owners.shape, switches)
         expect("the dynamics", float, self.layout.owners.shape, spread, low=0)
-        return dataclasses.replace(self, weights=_Weights(dynamics.checked(self.layout.units), spread))
+        return dataclasses.replace(
+            self, weights=_Weights(dynamics.checked(self.layout.units), spread, switches)
+        )

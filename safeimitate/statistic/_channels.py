@@ -91,7 +91,15 @@ def lay_out(readings: Iterable[tuple[int, int, int, Reading]]) -> Channels:
         for span in reading.spans:
             rates = 1 / reading.smoothing, 1 / span
             sizes = float(reading.growth), float(reading.limit), float(reading.floor), 0.0
-            named = first + members, signal, kind, sensors, sensors >= 0, bool(reading.signed), reading.absolute
+            named = (
+                first + members,
+                signal,
+                kind,
+                sensors,
+                sensors >= 0,
+                bool(reading.signed),
+                reading.absolute,
+            )
             blocks.append(np.broadcast_arrays(*named, *rates, *sizes))
     return Channels(*map(np.concatenate, zip(*blocks, strict=True)))
 
@@ -106,7 +114,9 @@ def measured(channels: Channels, means: np.ndarray, lows: np.ndarray, highs: np.
     span = 1 / channels.rate + 1 / channels.smoothing - 1
     least_width = usual * np.minimum(_LEAST_WIDTH * channels.limit / span, 1.0)
     return channels._replace(
-        centre=centre[channels.position] * ~channels.absolute, limit=channels.limit * usual, least_width=least_width
+        centre=centre[channels.position] * ~channels.absolute,
+        limit=channels.limit * usual,
+        least_width=least_width,
     )
 
 

@@ -66,7 +66,13 @@ def _scorer(header: dict, judge: Arrays, signal_peaks: np.ndarray | None) -> dic
         "clone": {"networks": under(model, "clone")},
         "built_in": {
             "state": state,
-            "transition": {"weights": {"dynamics": dynamics, "spread": dynamics["pace"]}},
+            "transition": {
+                "weights": {
+                    "dynamics": dynamics,
+                    "spread": dynamics["pace"],
+                    "switches": dynamics["pace"] < 0,
+                }
+            },
         },
         "probe": {
             str(on.index(int(index))): values[:, None] for index, values in under(judge, "probe").items()

@@ -35,7 +35,9 @@ def fitted(event):
 
 def caught(monitor, event, size=1.5):
     faulty = [
-        episode.replace(observations=episode.observations + size * np.outer(np.arange(STEPS + 1) >= ONSET, [0, 1, 0, 0]))
+        episode.replace(
+            observations=episode.observations + size * np.outer(np.arange(STEPS + 1) >= ONSET, [0, 1, 0, 0])
+        )
         for episode in episodes(20, 9, event)
     ]
     return np.mean([monitor.score(episode).first_alarm in range(ONSET, ONSET + 26) for episode in faulty])
@@ -76,7 +78,9 @@ def test_one_wrecked_episode_hides_nothing_where_the_threshold_can_spare_it():
 def test_a_blind_calibration_is_refused_with_the_episode_and_the_sensor(promise):
     monitor, given = copy.copy(fitted("code")), episodes(19, 1, "code")
     given[7].observations[20:, 2] += 1e6
-    with pytest.raises(ValueError, match=r"could not see even.* episode 7, near step 2\d, the sensor obs\[2\]"):
+    with pytest.raises(
+        ValueError, match=r"could not see even.* episode 7, near step 2\d, the sensor obs\[2\]"
+    ):
         monitor.calibrate(given, **promise)
     assert not monitor.is_calibrated
 
@@ -120,12 +124,19 @@ def shifted(episode, sensor, offsets):
 @pytest.mark.parametrize("fault", ["jump", "drift", "noise"])
 def test_the_sensitivity_holds_on_fresh_episodes(fault):
     monitor, fresh, rng = toy.monitor(), toy.episodes(40, 9, steps=37), np.random.default_rng(0)
-    shape = {"jump": np.ones, "drift": lambda n: np.arange(1, n + 1), "noise": lambda n: rng.normal(size=n)}[fault]
+    shape = {"jump": np.ones, "drift": lambda n: np.arange(1, n + 1), "noise": lambda n: rng.normal(size=n)}[
+        fault
+    ]
     assert list(monitor.sensitivity) == monitor.sensor_names
     for sensor, found in enumerate(monitor.sensitivity.values()):
         size = getattr(found, fault)
         small, large = (
-            np.mean([monitor.score(shifted(e, sensor, lambda n, s=scale * size: s * shape(n))).alarm.any() for e in fresh])
+            np.mean(
+                [
+                    monitor.score(shifted(e, sensor, lambda n, s=scale * size: s * shape(n))).alarm.any()
+                    for e in fresh
+                ]
+            )
             for scale in (0.25, 1.5)
         )
         assert small < 0.4 and large > 0.8 and found.stuck
@@ -135,7 +146,9 @@ def test_the_sensitivity_follows_the_level_and_the_signals_and_is_saved(tmp_path
     monitor = toy.monitor()
     monitor.save(tmp_path / "monitor")
     assert dict(si.SafetyMonitor.load(tmp_path / "monitor").sensitivity) == dict(monitor.sensitivity)
-    jumps = [each.sensitivity["obs[0]"].jump for each in (monitor.at_level(0.3), monitor, monitor.only("state"))]
+    jumps = [
+        each.sensitivity["obs[0]"].jump for each in (monitor.at_level(0.3), monitor, monitor.only("state"))
+    ]
     assert jumps[0] <= jumps[1] < jumps[2]
     assert not monitor.only("state").sensitivity["obs[0]"].stuck
     assert "obs[2]" in str(monitor.sensitivity) and "25 steps" in str(monitor.sensitivity)

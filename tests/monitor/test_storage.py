@@ -139,7 +139,10 @@ def test_inconsistent_arrays_are_refused_or_harmless(folder, contents, kind, whi
 def test_every_array_that_a_kernel_reads_is_checked(folder, contents, change):
     header, arrays = contents("plain")
     # Any number of landmarks is consistent, and no starts are shorter than none.
-    free = {"scorer1.built_in.state.weights.landmarks": "narrower", "scorer1.statistic.ranking.starts": "shorter"}
+    free = {
+        "scorer1.built_in.state.weights.landmarks": "narrower",
+        "scorer1.statistic.ranking.starts": "shorter",
+    }
     with np.errstate(all="ignore"):
         for name in arrays:
             if name.startswith("scorer1.") and free.get(name) != change:

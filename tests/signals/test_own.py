@@ -65,7 +65,9 @@ def test_averaging_finds_what_single_steps_hide():
 
         def noisy(count, seed, shift=0):
             made = toy.episodes(count, seed)
-            return [toy.changed(e, "observations", (..., 2), shift + rng.normal(size=toy.STEPS + 1)) for e in made]
+            return [
+                toy.changed(e, "observations", (..., 2), shift + rng.normal(size=toy.STEPS + 1)) for e in made
+            ]
 
         monitor = toy.quick(noisy(30, 0), noisy(100, 1), signals=[signal])
         return np.mean([monitor.score(episode).alarm.any() for episode in noisy(50, 2, shift=0.8)])
@@ -177,7 +179,12 @@ def test_the_architecture_guide_s_signal_is_one_file_and_spares_saved_monitors(t
 
     with mock.patch.dict(BUILT_IN, effort=_effort.Effort):
         toy.quick(signals=["transition", "effort"], calibration=toy.episodes(70, 1)).save(tmp_path / "after")
-        monitor, episode = si.SafetyMonitor.load(tmp_path / "after"), toy.changed(PROBE, "actions", slice(15, None), 1)
+        monitor, episode = (
+            si.SafetyMonitor.load(tmp_path / "after"),
+            toy.changed(PROBE, "actions", slice(15, None), 1),
+        )
         assert monitor.only("effort").score(episode).cause == "effort"
         toy.assert_same(toy.live(monitor, episode), monitor.score(episode))
-        toy.assert_same(toy.live(si.SafetyMonitor.load(tmp_path / "before"), episode), toy.monitor().score(episode))
+        toy.assert_same(
+            toy.live(si.SafetyMonitor.load(tmp_path / "before"), episode), toy.monitor().score(episode)
+        )

@@ -49,7 +49,12 @@ def flagged(peaks, kinds, alpha):
     return sum(alarms(statistic, peaks[[i]]).any() for i, statistic in enumerate(each))
 
 
-@given(st.sampled_from(["heavy", "rare", "together", "tied"]), st.integers(1, 3), st.integers(1, 8), st.integers(0, 999))
+@given(
+    st.sampled_from(["heavy", "rare", "together", "tied"]),
+    st.integers(1, 3),
+    st.integers(1, 8),
+    st.integers(0, 999),
+)
 def test_of_any_twenty_episodes_no_more_alarm_than_alpha_allows(tails, kinds, allowed, seed):
     # Whichever is the new one is a matter of chance, so this bound is the whole promise.
     assert flagged(draw(tails, np.random.default_rng(seed), 20, kinds), kinds, allowed / 20) <= allowed
@@ -59,7 +64,10 @@ def test_of_any_twenty_episodes_no_more_alarm_than_alpha_allows(tails, kinds, al
 @pytest.mark.parametrize(("n", "kinds"), [(19, 1), (19, 2), (59, 1), (79, 2)])
 def test_the_rate_is_nearly_alpha(tails, n, kinds):
     rng, repeats = np.random.default_rng(n), 300
-    rates = [alarms(calibrated(draw(tails, rng, n, kinds), kinds, 0.05), draw(tails, rng, 200, kinds)) for _ in range(repeats)]
+    rates = [
+        alarms(calibrated(draw(tails, rng, n, kinds), kinds, 0.05), draw(tails, rng, 200, kinds))
+        for _ in range(repeats)
+    ]
     rates = np.any(rates, axis=2).mean(axis=1)
     error = 3.5 * rates.std() / np.sqrt(repeats)
     # Scoring each episode without the new one is cautious, and so is sharing among kinds that alarm together.
