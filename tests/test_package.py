@@ -57,7 +57,7 @@ LAYERS = [
     ["monitor"],
     ["cloning", "conformal"],
     ["episodes", "spaces", "detectors", "incongruence"],
-    ["_archive", "_pinned"],
+    ["policies", "_archive", "_pinned"],
     ["_compile"],
 ]
 

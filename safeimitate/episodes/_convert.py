@@ -6,11 +6,11 @@ from typing import Any
 
 from ._episode import Episode, naming
 from ._folder import check_alike
-from ._imitation import from_arrow, from_trajectory
 from ._load import check_replaceable, load_episodes
-from ._minari import FIELDS, from_minari
 from ._options import Options
-from ._saved import write_saved
+from .formats._imitation import from_arrow, from_trajectory
+from .formats._minari import FIELDS, from_minari
+from .formats._saved import write_saved
 
 
 def as_episodes(data: Any) -> list[Episode]:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from ._episode import Episode
-from ._imitation import is_imitation_folder
-from ._lerobot import is_lerobot
-from ._minari import minari_folder
-from ._roles import comparable, listed, natural
 from ._tree import leaves
+from .formats._imitation import is_imitation_folder
+from .formats._lerobot import is_lerobot
+from .formats._minari import minari_folder
+from .tables._roles import comparable, listed, natural
 
 
 def entries(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:

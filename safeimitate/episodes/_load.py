@@ -9,20 +9,20 @@ from typing import Any, Literal
 import numpy as np
 
 from .._archive import ZIP, first_bytes, is_pickle, reading, saved_kind
-from ._arrays import from_arrays
-from ._arrow import ArrowLog, ParquetLog, open_arrow
-from ._csv_header import has_header
 from ._episode import Episode
 from ._folder import aligned, check_alike, entries
-from ._hdf5 import Hdf5
-from ._imitation import from_arrow, holds_trajectories, is_imitation_folder, read_imitation_folder
-from ._lerobot import is_lerobot, read_lerobot
-from ._minari import minari_folder, read_minari
-from ._npz import PICKLE, read_zip
 from ._options import Options
 from ._record import check_predicate, outcome
-from ._robomimic import read_demos
-from ._table import from_log
+from .formats._arrays import from_arrays
+from .formats._arrow import ArrowLog, ParquetLog, open_arrow
+from .formats._csv_header import has_header
+from .formats._hdf5 import Hdf5
+from .formats._imitation import from_arrow, holds_trajectories, is_imitation_folder, read_imitation_folder
+from .formats._lerobot import is_lerobot, read_lerobot
+from .formats._minari import minari_folder, read_minari
+from .formats._npz import PICKLE, read_zip
+from .formats._robomimic import read_demos
+from .tables._table import from_log
 
 _HDF5, _PARQUET, _ARROW = b"\x89HDF\r\n\x1a\n", b"PAR1", (b"ARROW1", b"\xff\xff\xff\xff")
 _BINARY_LOGS = (ZIP, _HDF5, _PARQUET, *_ARROW)
@@ -125,7 +125,7 @@ def _read_file(path: Path, options: Options) -> list[Episode]:
         return from_arrow(table, options) if holds_trajectories(table) else from_log(ArrowLog(table), options)
     if is_pickle(start) or start.startswith((b"(lp0\n", b"(dp0\n", b"]q\x00", b"}q\x00")):
         raise ValueError(PICKLE)
-    from ._csv import CsvLog  # which imports pyarrow
+    from .formats._csv import CsvLog  # which imports pyarrow
 
     for magic, message in _OTHER_FORMATS.items():
         if start.startswith(magic) and not has_header(path, options):

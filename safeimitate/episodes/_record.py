@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ..policies import Policy
 from ._episode import Episode
-from ._policy import Policy
 from ._seeds import borrowed_generators, seed_episode
 
 ENDLESS = 100_000

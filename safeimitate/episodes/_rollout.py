@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ..policies import as_policy
 from ._episode import Episode
-from ._policy import as_policy
 from ._record import Recorder, check_predicate
 from ._seeds import borrowed_generators, reset_seeds
 from ._tree import leaves

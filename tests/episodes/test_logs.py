@@ -6,7 +6,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from safeimitate.episodes import _csv_rows, load_episodes
+from safeimitate.episodes import load_episodes
+from safeimitate.episodes.formats import _csv_rows
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from .._options import Options
+from ..tables._roles import assign_roles
 from ._cells import to_numbers
 from ._csv_header import find_header, open_text
 from ._csv_rows import as_numbers, as_text
-from ._options import Options
-from ._roles import assign_roles
 
 _SUMMARY = r"^((grand |sub)?totals?|sum|mean|average|avg|min|max|count)\b"
 _MOST_DIGITS = 15  # in an episode's number; a longer one is a name

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ._log import BlankError, TextError
+from ..tables._log import BlankError, TextError
 
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
 _MISSING = pa.array(["", "na", "n/a", "null", "none", "#n/a", "#div/0!", "#num!", "#value!", "<na>"])

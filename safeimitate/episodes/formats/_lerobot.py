@@ -6,12 +6,12 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from .._archive import reading
+from ..._archive import reading
+from .._episode import Episode
+from .._options import Options
+from ..tables._roles import natural
+from ..tables._table import from_log
 from ._arrow import ParquetLog
-from ._episode import Episode
-from ._options import Options
-from ._roles import natural
-from ._table import from_log
 
 
 def is_lerobot(path: Path) -> bool:

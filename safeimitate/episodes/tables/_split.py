@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from .._episode import ColumnInfos, Episode, naming, non_finite, siblings, slices
+from .._options import KEEP_NAN, Options
+from .._tree import all_finite, append_row, leaves, map_leaves, pick
 from ._boundaries import ENDINGS, arrange, as_flags, jumps, warn_if_out_of_step
-from ._episode import ColumnInfos, Episode, naming, non_finite, siblings, slices
-from ._options import KEEP_NAN, Options
-from ._tree import all_finite, append_row, leaves, map_leaves, pick
 
 _FLAGS = (*ENDINGS, "lasts", "firsts", "failed")
 _PER_EPISODE = ("ends", "lengths")

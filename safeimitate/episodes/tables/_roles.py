@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from ._options import Options
+from .._options import Options
 
 # The first name present wins.
 _ALIASES = {

@@ -6,8 +6,8 @@ import itertools
 from pathlib import Path
 from typing import NamedTuple
 
-from ._options import Options
-from ._roles import names_actions
+from .._options import Options
+from ..tables._roles import names_actions
 
 _DELIMITERS = ",;\t|"
 _IN_NUMBERS = f"0123456789.-+eE \n{_DELIMITERS}"

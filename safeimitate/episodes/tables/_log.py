@@ -4,7 +4,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from .._archive import InputError
+from ..._archive import InputError
 
 
 class TextError(InputError):

@@ -4,11 +4,11 @@ import zipfile
 from functools import partial
 from pathlib import Path
 
-from .._archive import HEADER, read_arrays
+from ..._archive import HEADER, read_arrays
+from .._episode import Episode
+from .._options import Options
 from ._arrays import from_arrays
-from ._episode import Episode
 from ._imitation import from_npz
-from ._options import Options
 from ._saved import read_saved
 
 PICKLE = (

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ._episode import ColumnInfos, Episode, naming
+from .._episode import ColumnInfos, Episode, naming
+from .._tree import nest
 from ._hdf5 import Hdf5, grouped, optional
-from ._tree import nest
 
 FIELDS = ("id", "observations", "actions", "rewards", "terminations", "truncations", "infos")
 _MAY_BE_ENCODED = re.compile("uint8|Text")  # images may be stored as JPEG, which Minari itself must read

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ._episode import Episode
+from .._episode import Episode
+from .._options import Options
 from ._log import BlankError, Log, TextError
-from ._options import Options
 from ._roles import Roles, assign_roles, describes_a_family, listed, plain
 from ._split import split
 from ._times import find_clock, read_times

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ._options import Options
+from .._options import Options
+from .._tree import leaves
 from ._order import in_order, order_rows
-from ._tree import leaves
 
 ENDINGS = ("terminated", "truncated", "done")
 _CUTS_COMPARED = 200

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ._boundaries import ENDINGS, as_flags
-from ._episode import Episode, naming
-from ._options import Options
-from ._roles import assign_roles, could_be_temperature, listed, plain
-from ._split import split
-from ._tree import as_array, leaves, map_leaves, nest, pick
+from .._episode import Episode, naming
+from .._options import Options
+from .._tree import as_array, leaves, map_leaves, nest, pick
+from ..tables._boundaries import ENDINGS, as_flags
+from ..tables._roles import assign_roles, could_be_temperature, listed, plain
+from ..tables._split import split
 
 Reader = Callable[[list[str]], dict[str, np.ndarray]]
 _PER_STEP = ("observations", "actions", "rewards", "proposed_actions")

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .._archive import check_size
+from ..._archive import check_size
 
 
 def optional(module: str) -> Any:

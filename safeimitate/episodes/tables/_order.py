@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from .._tree import leaves
 from ._times import shown
-from ._tree import leaves
 
 
 def in_order(fields: dict[str, Any], stops: np.ndarray) -> bool:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._archive import check_size, first_bytes
-from ._log import TextError
+from ..._archive import check_size, first_bytes
+from ..tables._log import TextError
 
 _ROWS_AT_ONCE = 2**14
 

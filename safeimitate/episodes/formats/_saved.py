@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from .._archive import read_archive, write_archive
-from ._episode import ColumnInfos, Episode, slices
-from ._options import Options
-from ._tree import pick
+from ..._archive import read_archive, write_archive
+from .._episode import ColumnInfos, Episode, slices
+from .._options import Options
+from .._tree import pick
 
 _KIND, _VERSION = "episodes", 1
 _FIELDS = [field.name for field in dataclasses.fields(Episode)]

@@ -1,11 +1,11 @@
 """HDF5 files of robomimic and Isaac Lab, which hold a group for each demonstration."""
 
+from .._episode import Episode, naming
+from .._options import Options
+from .._tree import append_row, nest
+from ..tables._roles import natural, select
 from ._arrays import joined
-from ._episode import Episode, naming
 from ._hdf5 import Hdf5, grouped
-from ._options import Options
-from ._roles import natural, select
-from ._tree import append_row, nest
 
 
 def read_demos(file: Hdf5, options: Options) -> list[Episode]:

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from .._archive import reading
+from ..._archive import reading
+from .._episode import Episode, naming, siblings, slices
+from .._options import Options
+from .._tree import as_array, pick
 from ._arrow import end_to_end, open_arrow
-from ._episode import Episode, naming, siblings, slices
-from ._options import Options
-from ._tree import as_array, pick
 
 _FIELDS = {"obs": "observations", "acts": "actions", "rews": "rewards"}
 

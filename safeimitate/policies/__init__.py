@@ -1,0 +1,5 @@
+"""One interface over functions, torch modules, stateful controllers and Stable-Baselines3 models."""
+
+from ._policy import Policy, as_policy
+
+__all__ = ["Policy", "as_policy"]
