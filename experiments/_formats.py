@@ -12,7 +12,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.json
 import pyarrow.parquet as pq
+import zarr
 from minari.dataset.minari_storage import MinariStorage
 
 import safeimitate as si
@@ -53,6 +55,17 @@ def write_csv(episodes: list[si.Episode], path: Path) -> None:
 
 def write_parquet(episodes: list[si.Episode], path: Path) -> None:
     pq.write_table(table(episodes), path)
+
+
+def write_json_lines(episodes: list[si.Episode], path: Path) -> None:
+    table(episodes).to_pandas().to_json(path, orient="records", lines=True, double_precision=7)
+
+
+def write_zarr(episodes: list[si.Episode], path: Path) -> None:
+    root = zarr.open_group(path, mode="w", zarr_format=2)
+    for name in FIELDS:
+        root[f"data/{name}"] = flat(episodes)[name]
+    root["meta/episode_ends"] = np.cumsum([len(episode) for episode in episodes])
 
 
 def write_npz(episodes: list[si.Episode], path: Path) -> None:
@@ -123,6 +136,12 @@ def by_name(open_file: Callable[[Path], Any], path: Path) -> Triples:
         return cut([file[name][...] for name in FIELDS], file["timeouts"][:-1])
 
 
+def by_zarr(path: Path) -> Triples:
+    root: Any = zarr.open_group(path, mode="r")
+    ends = root["meta/episode_ends"][:-1]
+    return list(zip(*(np.split(root[f"data/{name}"][...], ends) for name in FIELDS), strict=True))
+
+
 def by_demo(path: Path) -> Triples:
     with h5py.File(path) as file:
         demos = (file[f"data/demo_{index}"] for index in range(len(file["data"])))
@@ -157,6 +176,7 @@ class Format(NamedTuple):
 
 
 _arrow_csv = partial(pyarrow.csv.read_csv, read_options=pyarrow.csv.ReadOptions(use_threads=False))
+_arrow_json = partial(pyarrow.json.read_json, read_options=pyarrow.json.ReadOptions(use_threads=False))
 FORMATS = {
     "CSV": Format(
         write_csv, {"pandas": partial(by_pandas, pd.read_csv), "pyarrow": partial(by_arrow, _arrow_csv)}
@@ -168,8 +188,10 @@ FORMATS = {
             "pyarrow": partial(by_arrow, lambda path: pq.ParquetFile(path).read(use_threads=False)),
         },
     ),
+    "JSON lines": Format(write_json_lines, {"pyarrow": partial(by_arrow, _arrow_json)}),
     "npz": Format(write_npz, {"numpy": partial(by_name, np.load)}),
     "HDF5, flat": Format(write_hdf5, {"h5py": partial(by_name, h5py.File)}),
+    "zarr": Format(write_zarr, {"zarr": by_zarr}),
     "robomimic": Format(write_robomimic, {"h5py": by_demo}),
     "imitation": Format(write_imitation, {"pyarrow": by_row}),
     "Minari": Format(write_minari, {"Minari": by_minari}),

@@ -54,8 +54,9 @@ print(json.dumps([time.process_time() - start, peak() - before]))
 def sample(shape: Shape) -> list[si.Episode]:
     rng, (count, length, sensors) = np.random.default_rng(0), shape
     sizes = (count, length + 1, sensors), (count, length, *spaces(sensors)[1].shape), (count, length)
-    arrays = (rng.standard_normal(size, np.float32) for size in sizes)
-    return [si.Episode(*fields) for fields in zip(*arrays, strict=True)]
+    moves, *others = (rng.standard_normal(size, np.float32) for size in sizes)
+    moves[:, 0] *= np.sqrt(10 * length)  # smooth runs between resets, which readers compare with the flags
+    return [si.Episode(*fields) for fields in zip(moves.cumsum(axis=1), *others, strict=True)]
 
 
 def check_same(episodes: list[si.Episode], triples: Triples) -> None:

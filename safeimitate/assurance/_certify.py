@@ -65,7 +65,7 @@ def certify(
         target: The failure rate to certify. It is needed for a choice.
         levels: Alarm levels to choose from, as for `SafetyMonitor.at_level`. By default the monitor's own.
         failed: A predicate on the finished episode, which sees the observations as they were before any
-            fault. By default, whether ``info["failure"]`` was ever set.
+            fault. By default, what ``info`` reports: see `Episode`.
         halt_is_safe: Declare stopping safe. Otherwise a halted episode counts as a failure.
         seed: Repeats the result. Its episodes are not those of `rollout` or `evaluate` with the same seed.
         max_steps: Truncate episodes at this length.

@@ -14,7 +14,7 @@ from safeimitate.assurance._checks import check_whole
 from safeimitate.assurance._conditions import NOMINAL, Conditions
 from safeimitate.assurance._fresh import drawn, generator
 from safeimitate.assurance._misses import level_needed
-from safeimitate.assurance._outcome import has_failed, taken_over
+from safeimitate.assurance._outcome import taken_over
 from safeimitate.conformal import alarm_level
 from safeimitate.episodes import Episode, as_episodes
 from safeimitate.monitor import SafetyMonitor, UnfitCloneWarning
@@ -109,7 +109,7 @@ def dagger(
         lead: The level is raised until half the clone's failures are alarmed this many steps ahead.
         alpha: The false-alarm rate of the monitors that are returned, and the lowest level used.
         calibration_episodes: Unguarded episodes per round. They need no expert.
-        failed: A predicate on the finished episode. By default, whether ``info["failure"]`` was ever set.
+        failed: A predicate on the finished episode. By default, what ``info`` reports: see `Episode`.
         stop: Called with each `Round`; a true answer ends the loop.
         seed: Repeats the result, if ``monitor`` has a seed too or is left out.
         n_jobs: joblib's worker count. The result is the same for any count.
@@ -138,7 +138,7 @@ def dagger(
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UnfitCloneWarning)  # an unfit clone is what this is here to mend
             fitted = copy.copy(template).fit(demos)
-            own = [e.replace(failed=has_failed(e)) for e in run(fitted.policy, calibration_episodes)]
+            own = run(fitted.policy, calibration_episodes)
             gate = _calibrate(fitted, own, alpha, lead)
         known = [episode.failed for episode in own if episode.failed is not None]
         return Round(fitted, demos, labels, takeovers, float(np.mean(known)) if known else None, gate)

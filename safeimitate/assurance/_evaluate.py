@@ -39,7 +39,7 @@ def evaluate(
         monitors: A calibrated monitor, or several by name.
         episodes: How many to run in each condition.
         seed: Repeats the result. Its episodes are not those of `rollout` with the same seed.
-        failed: A predicate on the finished episode. By default, whether ``info["failure"]`` was ever set.
+        failed: A predicate on the finished episode. By default, what ``info`` reports: see `Episode`.
         within: A fault is caught if the first alarm comes 0 to this many steps after its onset.
         lead: A failure is warned of if the first alarm comes at least this many steps before it.
         n_jobs: joblib's worker count. The result is the same for any count.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from safeimitate.assurance._checks import check_whole
-from safeimitate.assurance._outcome import failure_step, has_failed
+from safeimitate.assurance._outcome import failure_step
 from safeimitate.conformal import allowed_exceedances, binomial_interval, check_level, required_size
 from safeimitate.episodes import Episode, as_episodes
 from safeimitate.monitor import SafetyMonitor, check_fresh, fingerprint
@@ -101,7 +101,7 @@ def _failures(monitor: SafetyMonitor, given: list[Episode]) -> list[Episode]:
                 "missing. Record the episodes without a safety action (on_alarm=None)."
             )
     prints = [fingerprint(episode) for episode in monitor.judge.encode(given)]
-    kept = [index for index, episode in enumerate(given) if has_failed(episode) is not False]
+    kept = [index for index, episode in enumerate(given) if episode.failed is not False]
     check_fresh([prints[index] for index in kept], monitor.learned_from)
     return [given[index] for index in kept]
 

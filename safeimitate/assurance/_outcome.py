@@ -12,16 +12,12 @@ def reported(episode: Episode, key: str) -> Any:
     return next((info[key] for info in reversed(episode.infos or ()) if info.get(key) is not None), None)
 
 
-def has_failed(episode: Episode) -> bool | None:
-    """The episode's own mark, or else what ``info["failure"]`` says; None if neither is there."""
-    if episode.failed is not None or reported(episode, "failure") is None:
-        return episode.failed
-    return any(info.get("failure") for info in episode.infos or ())
-
-
 def failure_step(episode: Episode) -> int:
-    """The step whose action ends in failure: the first with ``info["failure"]``, or else the last."""
-    return next((t for t, info in enumerate(episode.infos or ()) if info.get("failure")), len(episode) - 1)
+    """The step whose action ends in failure: the first with a failure flag, or else the last."""
+    flagged = np.logical_or.reduce([values > 0 for values in episode.flags("failure").values()])
+    # In a log, which has no reset seed, a flag on every row labels the episode and dates nothing.
+    undated = not flagged.any() or (flagged.all() and episode.seed is None)
+    return len(episode) - 1 if undated else int(flagged.argmax())
 
 
 def taken_over(episode: Episode) -> np.ndarray:

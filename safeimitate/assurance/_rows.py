@@ -7,7 +7,7 @@ import numpy as np
 
 from safeimitate.assurance._checks import check_whole
 from safeimitate.assurance._conditions import NOMINAL
-from safeimitate.assurance._outcome import failure_step, has_failed, reported
+from safeimitate.assurance._outcome import failure_step, reported
 from safeimitate.episodes import Episode
 
 if TYPE_CHECKING:
@@ -124,7 +124,7 @@ def tabulate(
 
 
 def _facts(fault: str, episode: Episode) -> dict[str, Any]:
-    failed, onset = has_failed(episode), None
+    failed, onset = episode.failed, None
     if fault != NOMINAL:
         onset = reported(episode, "fault_onset") or 0
         check_whole(f'info["fault_onset"] of {fault!r}', onset, 0)

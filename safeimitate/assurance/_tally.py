@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from safeimitate.assurance._certificate import Candidate
-from safeimitate.assurance._outcome import has_failed, reported, taken_over
+from safeimitate.assurance._outcome import reported, taken_over
 from safeimitate.conformal import binomial_upper_bound
 from safeimitate.episodes import Episode, leaves
 
@@ -25,17 +25,16 @@ class Outcome(NamedTuple):
 
 
 def outcome(episode: Episode) -> Outcome:
-    failed = has_failed(episode)
-    if failed is None and not episode.halted:
+    if episode.failed is None and not episode.halted:
         raise ValueError(
             "An episode has no known outcome. Pass a predicate that gives True or False, such as "
-            'failed=lambda e: e.terminated, or have the environment always set info["failure"].'
+            'failed=lambda e: e.terminated, or have the environment set info["failure"] or "is_success".'
         )
     content = hashlib.sha256()
     for _, array in leaves((episode.observations, episode.actions), ""):
         content.update(array.tobytes())
     return Outcome(
-        failed=bool(failed),
+        failed=bool(episode.failed),
         halted=episode.halted,
         alarm=any(info["safety"]["alarm"] for info in episode.infos or () if "safety" in info),
         steps=len(episode) - episode.halted,

@@ -117,7 +117,7 @@ def certify(
 ) -> Answer:
     """Bound the guarded system's failure rate, from fresh episodes.
 
-    Failure is what --failed says, or else info["failure"].
+    Failure is what --failed says, or else what the environment reports.
     """
     from safeimitate.cli._conditions import safety_actions
 

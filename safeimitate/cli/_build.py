@@ -84,10 +84,12 @@ def calibrate(
     if in_place == (output is not None):
         raise click.UsageError("Give either --output, or --in-place to replace MONITOR.")
     context = click.get_current_context()
-    for option in context.command.params if recorded else ():
+    for option in context.command.params:
         given = context.get_parameter_source(option.name or "") is not click.core.ParameterSource.DEFAULT
-        if given and option.name in _FOR_ROLLOUTS:
+        if given and recorded and option.name in _FOR_ROLLOUTS:
             raise click.UsageError(f"{option.opts[0]} is for rollouts, and needs --env in place of EPISODES.")
+        if given and not recorded and option.name in rest.keys() - {*_FOR_ROLLOUTS, "failed"}:
+            raise click.UsageError(f"{option.opts[0]} is for files, and needs EPISODES in place of --env.")
     count, policy, deterministic, max_steps, seed, jobs = map(rest.pop, _FOR_ROLLOUTS)
 
     from safeimitate.cli import _inputs as inputs

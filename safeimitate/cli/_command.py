@@ -21,6 +21,8 @@ _AS_OPTIONS = {
     r"\b(observation|action)_columns\b": r"--\1-columns",
     r"\bmax_steps to rollout\(\)": "--max-steps",
     r"\bn_jobs=": "--jobs ",
+    r"\b(decimal|encoding)='([^']+)'": r"--\1 \2",
+    r"\bfailed=(?=[, ])": "--failed",
     r"\bforce=True": "--force",
     r", or pass allow_nan=True to score it as it is": "; only score and report take it as it is",
     r"failed=lambda e: e\.terminated": "--failed terminated",
@@ -82,8 +84,7 @@ def command(function: Callable[..., Answer]) -> click.Command:
             indent = 1 if sys.stdout.isatty() else None  # indenting is several times slower
             click.echo(json.dumps(_strict(answer.data), allow_nan=False, indent=indent))
         else:
-            encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-            click.echo(printable(answer.text).encode(encoding, "backslashreplace").decode(encoding))
+            click.echo(printable(answer.text).encode())  # UTF-8, whatever the locale
         sys.exit(answer.exit_code)
 
     made = click.command(function.__name__.replace("_", "-"))(run)

@@ -41,7 +41,8 @@ force = click.option(
 failed = click.option(
     "--failed",
     metavar="RULE",
-    help="Which episodes failed: 'terminated', 'not-terminated', or a predicate as module:attribute.",
+    help="Which episodes failed: 'terminated', 'not-terminated', or a predicate as module:attribute.  "
+    "[default: what the data report]",
 )
 reading = _together(
     click.option("--episode-column", metavar="NAME", help="The column that tells episodes apart."),
@@ -53,7 +54,7 @@ reading = _together(
     click.option("--reward-column", metavar="NAME", help="The column of rewards."),
     click.option("--step-column", metavar="NAME", help="The column to sort each episode's rows by."),
     click.option("--decimal", type=click.Choice([".", ","]), help="A CSV file's decimal mark."),
-    click.option("--encoding", default="utf-8-sig", help="A CSV file's encoding."),
+    click.option("--encoding", default="utf-8-sig", help="The encoding of CSV or JSON lines."),
     failed,
 )
 fitting = _together(

@@ -8,9 +8,11 @@ from ._episode import Episode, naming
 from ._folder import check_alike
 from ._load import check_replaceable, load_episodes
 from ._options import Options
-from .formats._imitation import from_arrow, from_trajectory
+from .formats._imitation import from_trajectory
 from .formats._minari import FIELDS, from_minari
 from .formats._saved import write_saved
+from .tables._log import Log
+from .tables._rows import from_rows
 
 
 def as_episodes(data: Any) -> list[Episode]:
@@ -22,7 +24,7 @@ def as_episodes(data: Any) -> list[Episode]:
         return load_episodes(data)
     dataset = getattr(data, "dataset", data)  # imitation's sequence wraps a Hugging Face dataset
     if hasattr(dataset, "with_format"):
-        return from_arrow(dataset.with_format("arrow")[:], Options(allow_nan=True))
+        return from_rows(Log(dataset.with_format("arrow")[:]), Options(allow_nan=True))
     source = None
     if hasattr(data, "iterate_episodes"):
         source, data = data.id, data.iterate_episodes()
@@ -36,7 +38,8 @@ def as_episodes(data: Any) -> list[Episode]:
             with naming(index):
                 episodes.append(from_trajectory(item))
         elif hasattr(item, "observations") and hasattr(item, "terminations"):
-            episodes.append(from_minari({name: getattr(item, name, None) for name in FIELDS}, source))
+            fields = {name: getattr(item, name, None) for name in FIELDS}
+            episodes.append(from_minari(fields, source, Options()))
         else:
             raise ValueError(
                 "Expected Episodes, a path, imitation's trajectories or a Minari dataset, but found a "

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ._outcome import flag_kind, flag_values, outcomes
 from ._tree import as_array, as_tree, leaves, map_leaves, pick
 
 _INFOS_AT_ONCE = 256
@@ -18,14 +19,14 @@ class ColumnInfos(Sequence[dict[str, Any]]):
     """Per-step dicts made on demand from a file's columns; a million real ones would dwarf the data."""
 
     def __init__(self, columns: dict[str, Any], steps: int) -> None:
-        self._columns, self._steps = columns, range(steps)
+        self.columns, self._steps = columns, range(steps)
 
     def __len__(self) -> int:
         return len(self._steps)
 
     def __getitem__(self, index: Any) -> Any:
         t = self._steps[index]
-        return pick(self._columns, t) if isinstance(t, range) else pick(self._columns, [t])[0]
+        return pick(self.columns, t) if isinstance(t, range) else pick(self.columns, [t])[0]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for start in range(0, len(self), _INFOS_AT_ONCE):
@@ -47,7 +48,8 @@ class Episode:
         terminated: Whether the episode ended in a terminal state. Per-step flags are accepted.
         truncated: Whether it was cut short, by a time limit for one. Per-step flags are accepted.
         infos: One dict per action.
-        failed: True, False, or None where the outcome is unknown.
+        failed: True, False, or None where the outcome is unknown. By default, what ``infos`` report under a
+            key such as ``"failure"`` or ``"is_success"``. It is never False in a halted episode.
         seed: The seed of ``env.reset``, where known.
         source: Where it comes from: an environment and policy, or a file's name.
         sensor_names: One name per number in an observation, in order.
@@ -92,14 +94,20 @@ class Episode:
                 )
         self.terminated = _ending(self.terminated, "terminated", steps)
         self.truncated = _ending(self.truncated, "truncated", steps)
-        self.failed = _flag(self.failed, "failed")
-        self.halted = bool(_flag(self.halted, "halted"))
         if self.infos is not None:
             lazy = isinstance(self.infos, ColumnInfos)
             self.infos = self.infos if lazy else list(self.infos)
             kinds = () if lazy else set(map(type, self.infos))
             if len(self.infos) != steps or not all(issubclass(kind, Mapping) for kind in kinds):
                 raise ValueError(f"infos must be a list of {steps} dicts, one per action (none for reset).")
+        self.failed, self.halted = _flag(self.failed, "failed"), bool(_flag(self.halted, "halted"))
+        if flags := self.flags("failure", "success", "outcome", "halt"):
+            if self.halted:
+                flags["halted"] = np.ones(steps)
+            (failed,), (self.halted,) = outcomes(flags, np.array([steps]))
+            self.failed = failed if self.failed is None else self.failed
+        if self.halted and not self.failed:
+            self.failed = None
         if self.seed is not None:
             if not isinstance(self.seed, int | np.integer):
                 raise ValueError(f"seed must be an integer or None, got {self.seed!r}.")
@@ -123,9 +131,15 @@ class Episode:
 
     @property
     def intervened(self) -> bool:
-        """Whether a safety action halted the episode or changed an action."""
-        proposed = self.proposed_actions
-        return self.halted or not (proposed is None or np.array_equal(proposed, self.actions, equal_nan=True))
+        """Whether a safety action halted the episode or changed an action, or a person took over."""
+        flags, proposed = self.flags("intervention"), self.proposed_actions
+        if proposed is not None:  # a safety action that chose the policy's own action changed nothing
+            flags["safety.intervened"] = np.array(not np.array_equal(proposed, self.actions, equal_nan=True))
+        return self.halted or any((values > 0).any() for values in flags.values())
+
+    def flags(self, *kinds: str) -> dict[str, np.ndarray]:
+        """By key, what ``infos`` report of these kinds, such as ``"failure"``: 1 at the steps where set."""
+        return _flags(self.infos, kinds) if self.infos else {}
 
     def excerpt(self, first: int, end: int) -> "Episode":
         """The observations and executed actions of steps ``first`` to ``end``, as an episode of their own."""
@@ -188,6 +202,20 @@ def naming(episode: object) -> Iterator[None]:
         yield
     except ValueError as error:
         raise ValueError(f"In episode {episode}: {error}") from error
+
+
+def _flags(infos: Any, kinds: tuple[str, ...], prefix: str = "") -> dict[str, np.ndarray]:
+    lazy, flags = isinstance(infos, ColumnInfos), {}
+    for key in infos.columns if lazy else set().union(*infos):
+        if key == "safety" or flag_kind(key) in kinds:
+            values = infos.columns[key] if lazy else [info.get(key) for info in infos]
+            if key != "safety":
+                flags[f"{prefix}{key}"] = flag_values(key, values)
+            elif isinstance(values, dict):
+                flags |= _flags(ColumnInfos(values, len(infos)), kinds, "safety.")
+            else:
+                flags |= _flags([each if isinstance(each, dict) else {} for each in values], kinds, "safety.")
+    return flags
 
 
 def _count_sensors(observations: Any, steps: int) -> int:

@@ -7,20 +7,21 @@ from typing import Any
 import numpy as np
 
 from ._episode import Episode
+from ._names import comparable, listed, natural
 from ._tree import leaves
 from .formats._imitation import is_imitation_folder
 from .formats._lerobot import is_lerobot
 from .formats._minari import minari_folder
-from .tables._roles import comparable, listed, natural
+from .formats._zarr import is_zarr
 
 
 def entries(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """The files, and imitation's folders, at any depth and in natural order. Hidden ones are skipped."""
+    """The files and the folders of imitation and zarr, at any depth, in natural order, unless hidden."""
     above = (*above, folder.resolve())
     for path in sorted(folder.iterdir(), key=lambda path: natural(path.name)):
         if path.name.startswith((".", "~$", "__MACOSX")):
             continue
-        if path.is_file() or is_imitation_folder(path):
+        if path.is_file() or is_imitation_folder(path) or is_zarr(path):
             yield path
         elif is_lerobot(path) or minari_folder(path):
             raise ValueError(f"It holds a whole dataset, {path}. Give the path of one dataset.")

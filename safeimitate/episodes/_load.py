@@ -1,39 +1,44 @@
 """Reading episodes from a file or folder, whose format is recognised from its content."""
 
+import codecs
 import dataclasses
 import os
+import re
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
 from .._archive import ZIP, first_bytes, is_pickle, reading, saved_kind
-from ._episode import Episode
+from ._episode import ColumnInfos, Episode
 from ._folder import aligned, check_alike, entries
-from ._options import Options
+from ._options import TEXT, Options
 from ._record import check_predicate, outcome
-from .formats._arrays import from_arrays
-from .formats._arrow import ArrowLog, ParquetLog, open_arrow
-from .formats._csv_header import has_header
-from .formats._hdf5 import Hdf5
-from .formats._imitation import from_arrow, holds_trajectories, is_imitation_folder, read_imitation_folder
+from .formats._arrow import read_arrow, read_parquet
+from .formats._hdf5 import Hdf5, optional
+from .formats._imitation import is_imitation_folder, shards
+from .formats._json_lines import read_json_lines
 from .formats._lerobot import is_lerobot, read_lerobot
 from .formats._minari import minari_folder, read_minari
-from .formats._npz import PICKLE, read_zip
+from .formats._npz import read_zip
 from .formats._robomimic import read_demos
+from .formats._text import EncodingError, open_text
+from .formats._unread import unread
+from .formats._zarr import is_zarr, read_zarr
+from .tables._arrays import from_arrays
+from .tables._roles import names_actions
+from .tables._rows import from_rows
 from .tables._table import from_log
 
 _HDF5, _PARQUET, _ARROW = b"\x89HDF\r\n\x1a\n", b"PAR1", (b"ARROW1", b"\xff\xff\xff\xff")
 _BINARY_LOGS = (ZIP, _HDF5, _PARQUET, *_ARROW)
 _LOGS = {".csv", ".tsv", ".npz", ".h5", ".hdf5", ".parquet", ".arrow", ".feather"}
-_NOTES = {".md", ".rst", ".py", ".ipynb", ".json", ".jsonl", ".yaml", ".yml", ".html"}
+_JSON_LINES = {".jsonl", ".ndjson"}
+_TEXTS = {".csv", ".tsv", ".txt", ".log", ".dat", *_JSON_LINES}
+_NOTES = {".md", ".rst", ".py", ".ipynb", ".json", ".yaml", ".yml", ".html"}
 _NOT_LOGS = {*_NOTES, ".zip", ".xlsx", ".pt", ".pth"}
-_OTHER_FORMATS = {
-    b"version ": "It is a Git LFS pointer, not the data. Fetch that with git lfs pull.",
-    b"\x93NUMPY": "It is one array. Save both with numpy.savez(path, observations=..., actions=...).",
-    b"\x1f\x8b": "It is compressed with gzip. Unpack it first.",
-}
 
 
 def load_episodes(
@@ -51,12 +56,13 @@ def load_episodes(
 ) -> list[Episode]:
     """Read episodes from a file or folder. Nothing is ever unpickled.
 
-    It reads imitation, Minari, D4RL-style, robomimic, Isaac Lab, LeRobot and Stable-Baselines 2 data, plain
-    arrays in npz or HDF5, CSV, Parquet and Arrow logs, files from ``save_episodes``, and folders of them.
+    It reads imitation, Minari, D4RL-style, robomimic, Isaac Lab, ALOHA, LeRobot and Diffusion Policy data,
+    plain arrays in npz, HDF5 or zarr, logs in CSV, JSON lines, Parquet or Arrow, files from
+    ``save_episodes``, and folders of them. An option that does not apply to the format is refused.
 
     Args:
         path: The file or folder.
-        failed: A predicate on an episode, which sets its ``failed``.
+        failed: A predicate on an episode, which sets its ``failed``. By default, what the file reports.
         episode_column: The column that tells episodes apart; False if a file is one episode.
         observation_columns: Names or patterns, such as ``["joint_*", "force"]``, of columns or arrays.
         action_columns: The same for actions.
@@ -64,22 +70,27 @@ def load_episodes(
         step_column: The column of numbers or times to sort each episode's rows by.
         allow_nan: Keep NaN and infinite values, to score a faulty recording.
         decimal: A CSV file's decimal mark, ``"."`` or ``","``, where its numbers do not show it.
-        encoding: A CSV file's encoding.
+        encoding: The encoding of CSV or JSON lines.
     """
     if not isinstance(path, str | os.PathLike):
         raise ValueError(f"path must name a file or folder, got a {type(path).__name__}.")
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ',', got {decimal!r}.")
     check_predicate(failed)
+    try:
+        codecs.lookup(encoding)
+    except LookupError as error:
+        raise ValueError(f"encoding={encoding!r} is unknown. Try 'utf-8' or 'cp1252'.") from error
     options = Options(
         episode_column,
-        observation_columns,
-        action_columns,
+        _patterns(observation_columns),
+        _patterns(action_columns),
         reward_column,
         step_column,
         allow_nan,
         decimal,
-        encoding,
+        "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding,
+        judged=failed is not None,
     )
     path = Path(path).expanduser()
     episodes = _read(path, options, source=Path(os.path.abspath(path)).name)
@@ -89,14 +100,21 @@ def load_episodes(
     return episodes
 
 
+def _patterns(wanted: str | Sequence[str] | None) -> tuple[str, ...]:
+    return (wanted,) if isinstance(wanted, str) else tuple(map(str, () if wanted is None else wanted))
+
+
 def _read(path: Path, options: Options, source: str) -> list[Episode]:
     with reading(path):
         if folder := minari_folder(path):
-            episodes = options.screened(read_minari(folder))
+            episodes = options.screened(read_minari(folder, options))
         elif is_lerobot(path):
-            episodes = read_lerobot(path, options)
+            episodes = _unless_success_is_unset(read_lerobot(path, options), options)
         elif is_imitation_folder(path):
-            episodes = read_imitation_folder(path, options)
+            episodes = [episode for shard in shards(path) for episode in _read(shard, options, source)]
+        elif is_zarr(path):
+            options.refuse("a zarr store", *TEXT)
+            episodes = read_zarr(path, options)
         elif path.is_dir():
             episodes = _read_folder(path, dataclasses.replace(options, in_folder=True))
         else:
@@ -113,32 +131,64 @@ def _read_file(path: Path, options: Options) -> list[Episode]:
     start = first_bytes(path)
     if not start:
         raise ValueError("It is empty.")
-    if start.startswith(ZIP):
-        return read_zip(path, options)
-    if start == _HDF5:
-        with Hdf5(path) as file:
-            return read_demos(file, options) or from_arrays(file.names, file.read, options)
-    if start.startswith(_PARQUET):
-        return from_log(ParquetLog(path), options)
-    if start.startswith(_ARROW):
-        table = open_arrow(path)
-        return from_arrow(table, options) if holds_trajectories(table) else from_log(ArrowLog(table), options)
-    if is_pickle(start) or start.startswith((b"(lp0\n", b"(dp0\n", b"]q\x00", b"}q\x00")):
-        raise ValueError(PICKLE)
+    if start.startswith(_BINARY_LOGS):
+        options.refuse("a file that is not text", *TEXT)
+        if start.startswith(ZIP):
+            return read_zip(path, options)
+        if start == _HDF5:
+            return _read_hdf5(path, options)
+        return from_rows(read_parquet(path) if start.startswith(_PARQUET) else read_arrow(path), options)
+    if message := unread(path, _start(path)):
+        raise ValueError(message)
+    if path.suffix.lower() in _JSON_LINES or re.match(rb'(\xef\xbb\xbf)?\s*{\s*"', _start(path)):
+        return from_rows(read_json_lines(path, options), options)
     from .formats._csv import CsvLog  # which imports pyarrow
 
-    for magic, message in _OTHER_FORMATS.items():
-        if start.startswith(magic) and not has_header(path, options):
-            raise ValueError(message)
     return from_log(CsvLog(path, options), options)
+
+
+def _read_hdf5(path: Path, options: Options) -> list[Episode]:
+    with optional("h5py").File(path, "r") as opened:
+        file = Hdf5(opened)
+        if episodes := read_demos(file, options):
+            # Isaac Lab keeps the episodes that really failed in a file of this name.
+            return episodes if path.stem.endswith("failed") else _unless_success_is_unset(episodes, options)
+        flags = file.flags("/")
+        shapes = dict.fromkeys(flags, ()) | {name: opened[name].shape for name in file.names}
+
+        def read(names: list[str]) -> dict[str, np.ndarray]:
+            return flags | file.read([name for name in names if name not in flags])
+
+        aloha = {"observations/qpos", "action"} <= shapes.keys()  # which has a file for each episode
+        return from_arrays(shapes, read, dataclasses.replace(options, in_folder=options.in_folder or aloha))
+
+
+def _unless_success_is_unset(episodes: list[Episode], options: Options) -> list[Episode]:
+    """Isaac Lab and LeRobot write ``success`` as False throughout where a task defines none."""
+    if options.judged or options.in_folder or not all(e.failed and not e.flags("failure") for e in episodes):
+        return episodes
+    warnings.warn(
+        "The success flag is never set, so outcomes are unknown. If all failed, pass failed=lambda e: True.",
+        stacklevel=2,
+    )
+    for episode in episodes:
+        episode.failed = None
+        for name in episode.flags("success"):
+            del cast(ColumnInfos, episode.infos).columns[name]
+    return episodes
 
 
 def _read_folder(folder: Path, options: Options) -> list[Episode]:
     paths = list(entries(folder))
     logs = [path for path in paths if _is_log(path, options)]
-    # With no log in sight, reading a pickle gives the message on how to convert it.
-    logs = logs or [path for path in paths if is_pickle(first_bytes(path))]
-    return aligned([e for path in logs for e in _read(path, options, path.relative_to(folder).as_posix())])
+    # With no log in sight, reading another recording gives the message on what to do with it.
+    logs = logs or [path for path in paths if path.suffix in _JSON_LINES or unread(path, _start(path))]
+    texts = {path for path in logs if path.is_file() and not _start(path).startswith(_BINARY_LOGS)}
+    binary = dataclasses.replace(options, decimal=None, encoding=Options.encoding) if texts else options
+    episodes = []
+    for path in logs:
+        episodes += _read(path, options if path in texts else binary, path.relative_to(folder).as_posix())
+    return aligned(episodes)
 
 
 def check_replaceable(path: str | os.PathLike[str], kind: str | None = None, force: bool = False) -> None:
@@ -157,13 +207,13 @@ def _holds_data(path: Path) -> bool:
         return True
     # A certificate is JSON under any name, and its sentences can pass for column names.
     named_as_log = path.suffix.lower() in (".csv", ".tsv", ".txt")
-    return named_as_log and not start.startswith(b"{") and has_header(path, Options())
+    return named_as_log and not start.startswith(b"{") and _names_actions(path, Options())
 
 
 def _start(path: Path) -> bytes:
     """Unlike `first_bytes`, for a file of any size, since it may never be read."""
     with open(path, "rb") as file:
-        return file.read(8)
+        return file.read(512)
 
 
 def _is_log(path: Path, options: Options) -> bool:
@@ -171,6 +221,21 @@ def _is_log(path: Path, options: Options) -> bool:
     suffix = path.suffix.lower()
     if path.is_dir() or suffix in _LOGS:
         return True
+    if path.name.endswith(".zarr.zip"):
+        return True
     if suffix in _NOT_LOGS or path.name.upper().startswith(("README", "LICEN")):
         return False
-    return _start(path).startswith(_BINARY_LOGS) or has_header(path, options)
+    return _start(path).startswith(_BINARY_LOGS) or _names_actions(path, options)
+
+
+def _names_actions(path: Path, options: Options) -> bool:
+    """Whether a text file begins like a log. One in another encoding may, so it is not passed over."""
+    from .formats._csv import find_header
+
+    try:
+        with open_text(path, options) as file:
+            if path.suffix.lower() in _JSON_LINES:
+                return names_actions(re.findall(r'"([^"]+)"\s*:', file.readline()), options)
+            return names_actions(find_header(file, options).names, options)
+    except ValueError as error:
+        return isinstance(error, EncodingError) and path.suffix.lower() in _TEXTS

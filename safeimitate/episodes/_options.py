@@ -1,28 +1,39 @@
 """What the user has said about a file."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Any, Literal
 
 from ._episode import Episode, check_finite
 from ._tree import all_finite
 
 KEEP_NAN = "Repair the recording, or pass allow_nan=True to score it as it is."
+COLUMNS = ("episode_column", "step_column", "reward_column", "observation_columns", "action_columns")
+TEXT = ("decimal", "encoding")
 
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    """The reading options of :func:`load_episodes`. A file ``in_folder`` may be one episode."""
+    """The reading options of :func:`load_episodes`.
+
+    A file ``in_folder`` may be one episode. If ``judged``, the user's predicate will set the outcomes.
+    """
 
     episode_column: str | Literal[False] | None = None
-    observation_columns: str | Sequence[str] | None = None
-    action_columns: str | Sequence[str] | None = None
+    observation_columns: tuple[str, ...] = ()
+    action_columns: tuple[str, ...] = ()
     reward_column: str | None = None
     step_column: str | None = None
     allow_nan: bool = False
     decimal: str | None = None
     encoding: str = "utf-8-sig"
     in_folder: bool = False
+    judged: bool = False
+
+    def refuse(self, what: str, *names: str) -> None:
+        """Refuse these options, which the reader of ``what`` cannot obey."""
+        for name in names:
+            if getattr(self, name) != getattr(Options, name):
+                raise ValueError(f"{name} does not apply to {what}. Leave it out.")
 
     def screened(self, episodes: list[Episode], wholes: Any = None) -> list[Episode]:
         """``episodes``, unless they hold NaN that was not allowed.

@@ -99,11 +99,13 @@ class Recorder:
 
 
 def outcome(failed: Callable[[Episode], Any], episode: Episode) -> bool | None:
-    """The user's verdict on a finished episode."""
+    """The user's verdict on a finished episode, or its own where the user has none."""
     verdict = failed(episode)
     if np.size(verdict) != 1:
         raise ValueError("failed must return one True or False per episode. Reduce an array with .any().")
-    return None if verdict is None else bool(verdict)
+    if verdict is None:
+        return episode.failed
+    return None if episode.halted and not verdict else bool(verdict)
 
 
 def check_predicate(failed: Any) -> None:
@@ -119,20 +121,16 @@ def _action_fields(actions: list[Any], infos: list[dict[str, Any]]) -> dict[str,
     if not any(infos):
         return {"actions": actions}
     proposed = [info.get("proposed_action", action) for action, info in zip(actions, infos, strict=True)]
-    executed, intervened, halted = list(proposed), False, False
+    executed, intervened = list(proposed), False
     for t, info in enumerate(infos):
         safety = info.get("safety")
         if isinstance(safety, dict):
             intervened = intervened or safety.get("intervened", False)
-            halted = bool(safety.get("halted", False))
-            if not halted:
+            if not safety.get("halted"):
                 executed[t] = safety.get("executed_action", proposed[t])
     stacked = _stack(executed, np.shape(executed[0]))
-    return {
-        "actions": stacked,
-        "proposed_actions": _stack(proposed, stacked.shape[1:]) if intervened else None,
-        "halted": halted,
-    }
+    proposals = _stack(proposed, stacked.shape[1:]) if intervened else None
+    return {"actions": stacked, "proposed_actions": proposals}
 
 
 def _stack(actions: list[Any], shape: tuple[int, ...]) -> np.ndarray:

@@ -40,6 +40,7 @@ def rollout(
         episodes: How many to run.
         seed: Episode ``i`` depends on ``seed`` and ``i`` alone. None draws a fresh seed.
         failed: A predicate on the finished episode. It sees ``info["true_observation"]`` where there is one.
+            By default, the outcome is what the environment reports, as in ``info["is_success"]``.
         deterministic: Passed to the policy's ``predict``. None runs the policy as it does by default.
         n_jobs: joblib's worker count; -1 uses every core. The episodes are the same for any count.
         progress: Show a progress bar, on a terminal.

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,6 +19,7 @@ TITLE = "Safety report"
 DETAILS = 100
 _MOST_ROWS = 2000
 _MOST_CAUSES = 8
+_SURROGATES = re.compile("[\ud800-\udfff]")  # in the name of a file, which need not be valid Unicode
 
 
 def write_report(
@@ -130,4 +132,4 @@ def write_page(
         height=HEIGHT,
     )
     with atomic_write(path) as file:
-        file.write(page.encode(errors="backslashreplace"))  # a file's name need not be valid Unicode
+        file.write(_SURROGATES.sub("\ufffd", page).encode())

@@ -33,7 +33,8 @@ def _sizes(
         raise ValueError(
             f"A monitor needs at least {FEWEST_TO_FIT + 1} episodes that did not fail, and at least {needed} "
             f"to calibrate alpha={alpha:g}; got {n}, with {held_out} to hold out. Record more, or cut "
-            "long ones into several."
+            "long ones into several. Episodes with an intervention do not count, nor those whose success "
+            "flag is never set, unless failed= says that they are sound."
         )
     if folds:
         return [left, held_out]

@@ -7,7 +7,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from safeimitate.episodes import load_episodes
-from safeimitate.episodes.formats import _csv_rows
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -186,8 +185,7 @@ def test_lerobot_v3(tmp_path):
 
 @pytest.mark.parametrize("dialect", [",.", ";,", "\t."])
 @pytest.mark.parametrize("late", ["", "\n", "# a note\n"])
-def test_a_log_of_many_blocks(tmp_path, monkeypatch, dialect, late):
-    monkeypatch.setattr(_csv_rows, "_BLOCK", 200)
+def test_a_log_of_many_blocks(tmp_path, dialect, late):
     x = [*range(60), *np.arange(60) + 0.25]  # whole numbers at first
     frame = pd.DataFrame(
         {

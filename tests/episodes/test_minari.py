@@ -35,3 +35,30 @@ def test_hdf5_is_read_as_minari_reads_it(tmp_path, space):
     theirs = as_episodes(minari.MinariDataset(tmp_path / "data"))
     assert list(map(content, load_episodes(tmp_path))) == list(map(content, theirs))
     assert list(theirs[0].infos) == [{"goal": {"near": 1}}, {"goal": {"near": 2}}]
+
+
+@pytest.mark.parametrize("data_format", ["hdf5", "arrow"])
+def test_text_observations_and_dict_actions(tmp_path, data_format):
+    from minari.data_collector import EpisodeBuffer
+    from minari.dataset.minari_storage import MinariStorage
+
+    seen = spaces.Dict(mission=spaces.Text(9), pos=ARM[0], speed=ARM[0])
+    storage = MinariStorage.new(
+        tmp_path / "data", seen, spaces.Dict(arm=ARM[0], base=ARM[0]), data_format=data_format
+    )
+    rows = np.arange(6, dtype=np.float32).reshape(3, 2) / 9
+    fields = {"rewards": [0.0, 1], "terminations": [False, True], "truncations": [False] * 2}
+    fields["observations"] = {"mission": ["lift"] * 3, "pos": rows, "speed": -rows}
+    infos = {"success": np.array([True, False, False])}  # the first is that of the reset
+    storage.update_episodes(
+        [EpisodeBuffer(**fields, actions={"base": rows[1:], "arm": rows[:2]}, infos=infos)]
+    )
+    with pytest.warns(UserWarning, match="Text is no sensor.*'mission'"):
+        (episode,) = load_episodes(tmp_path)
+    assert list(episode.observations) == ["pos", "speed"] and episode.failed
+    assert episode.infos[0]["mission"] == "lift"
+    assert np.array_equal(episode.actions, np.hstack([rows[:2], rows[1:]]))
+    (episode,) = load_episodes(tmp_path, observation_columns="pos", action_columns="base")
+    assert list(episode.observations) == ["pos"] and np.array_equal(episode.actions, rows[1:])
+    with pytest.raises(ValueError, match="reward_column does not apply"):
+        load_episodes(tmp_path, reward_column="cost")

@@ -78,3 +78,17 @@ def test_what_is_not_one_dataset(demos):
         load_episodes(demos / "imitation/cartpole_model.zip")
     with pytest.raises(ValueError, match="path of one dataset"):
         load_episodes(demos / "minari/pendulum")
+
+
+def test_push_t_s_zarr(shared):
+    pytest.importorskip("zarr")
+    episodes = load_episodes(shared / "data/real/pusht.zarr", observation_columns="state")
+    assert (len(episodes), sum(map(len, episodes))) == (206, 25_650)
+    assert episodes[0].observations.shape[1:] == (5,) and episodes[0].actions.shape[1:] == (2,)
+
+
+def test_rollouts_of_pi0_in_json_lines(shared):
+    episodes = load_episodes(shared / "data/real/pi0_libero")
+    assert (len(episodes), sum(episode.failed for episode in episodes)) == (500, 134)
+    assert not {"success", "length", "task_id", "t"} & set(episodes[0].sensor_names)
+    assert all(len(episode) == episode.infos[0]["length"] for episode in episodes)

@@ -1,5 +1,6 @@
 """Numbers from the text in a CSV file's cells."""
 
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -11,38 +12,49 @@ from ..tables._log import BlankError, TextError
 
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
 _MISSING = pa.array(["", "na", "n/a", "null", "none", "#n/a", "#div/0!", "#num!", "#value!", "<na>"])
+_SUMMARY = re.compile("|(grand |sub)?totals?|sum|mean|average|avg|min|max|count", re.IGNORECASE)
 _VOTERS = 2000  # cells in each column
 _WORDS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 
 
-def decimal_mark(columns: list[Any]) -> str | None:
+def decimal_mark(columns: list[Any], points_by_default: bool = False) -> str | None:
     """The decimal mark of these columns, or None if no cell shows it: ``1,234`` could be read either way."""
-    cells = pa.concat_arrays([column[:: max(1, len(column) // _VOTERS)] for column in columns])
+    cells = pa.chunked_array([each[:: max(1, len(each) // _VOTERS)] for each in columns], pa.large_string())
     votes = {}
     for mark in ".,":
         decimal = pc.match_substring_regex(cells, rf"^[+\-−]?[\d.,' ]*[{mark}]\d+([eE][+-]?\d+)?$")
         grouped = pc.match_substring_regex(cells, _grouped(mark) + "$")
-        votes[mark] = pc.sum(pc.and_not(decimal, grouped)).as_py()
+        votes[mark] = pc.sum(pc.and_not(decimal, grouped), min_count=0).as_py()
+        if mark == "." and points_by_default and pc.any(decimal).as_py():
+            votes[mark] += 0.5
     return max(votes, key=votes.__getitem__) if any(votes.values()) else None
 
 
-def _plain_type(cells: Any) -> Any:
-    """The type that holds these cells as they are written: integer, float, or else text."""
-    for kind in (pa.int64(), pa.float64()):
-        with suppress(pa.ArrowInvalid):
-            return cells.cast(kind).type
-    return pa.string()
+def to_labels(cells: Any, name: str, lines: np.ndarray) -> np.ndarray:
+    """Episode numbers or names from a column of text."""
+    with suppress(pa.ArrowInvalid):
+        return cells.cast(pa.int64()).to_numpy()
+    encoded = cells.dictionary_encode()
+    labels = [" ".join(label.split()) for label in encoded.dictionary.to_pylist()]
+    codes = encoded.indices.to_numpy()
+    numbers = [re.fullmatch(r"([+-]?\d{1,15})([.,]0?)?", label) for label in labels]
+    odd, numeric = np.array([bool(_SUMMARY.fullmatch(label)) for label in labels]), np.array(numbers, bool)
+    if numeric[codes].mean() > 0.5:
+        odd |= ~numeric & (np.bincount(codes) == 1)
+    remedy = "which names no episode. Fill it in on every row, and remove totals and notes"
+    _refuse(pa.array(odd[codes]), cells, name, lines, remedy)
+    return np.array([int(match[1]) for match in numbers if match] if numeric.all() else labels)[codes]
 
 
 def to_numbers(cells: Any, name: str, lines: np.ndarray, decimal: str | None) -> np.ndarray:
     """Integers or floats from a column of text, with NaN for blanks. Cells may be lists: ``[0.1, 0.2]``."""
-    if decimal == "." and (kind := _plain_type(cells[:100])) != pa.string():
+    plain = pc.replace_substring(cells, ",", ".") if decimal == "," and not _any(cells, r"\.") else cells
+    for kind in (pa.int64(), pa.float64())[: 1 + (decimal == "." or plain is not cells)]:
         with suppress(pa.ArrowInvalid):
-            return cells.cast(kind).to_numpy(zero_copy_only=False, writable=True)
-    if (
-        cells[0].as_py().startswith(("[", "("))
-        and pc.any(pc.match_substring_regex(cells, r"^\[|^\(.*,")).as_py()
-    ):
+            plain[:100].cast(kind)  # a failed cast is slow
+            if kind == pa.int64() or not _any(cells[:100], r"^\+\d+$"):  # Arrow takes +1 for a float
+                return plain.cast(kind).to_numpy(zero_copy_only=False, writable=True)
+    if cells[0].as_py().startswith(("[", "(")) and _any(cells, r"^\[|^\(.*,"):
         return _lists(cells, name, lines)
     text = pc.replace_substring(pc.utf8_lower(cells), "−", "-")
     if decimal is None:
@@ -79,22 +91,19 @@ def _lists(cells: Any, name: str, lines: np.ndarray) -> np.ndarray:
         raise TextError(f"{name!r} must hold numbers, but its lists are empty.")
     parts = pc.utf8_split_whitespace(bare.filter(filled))
     lengths = pc.list_value_length(parts).to_numpy()
-    uneven = pa.array(lengths != lengths[0])
-    _refuse(
-        uneven,
-        cells.filter(filled),
-        name,
-        lines[filled],
-        f"but other rows have {lengths[0]} values. Correct it",
-    )
-    values = to_numbers(parts.flatten(), name, np.repeat(lines[filled], lengths), ".").reshape(
-        len(lengths), -1
-    )
+    problem = f"but other rows have {lengths[0]} values. Correct it"
+    _refuse(pa.array(lengths != lengths[0]), cells.filter(filled), name, lines[filled], problem)
+    values = to_numbers(parts.flatten(), name, np.repeat(lines[filled], lengths), ".")
+    values = values.reshape(len(lengths), -1)
     if filled.all():
         return values
     array = np.full((len(cells), values.shape[1]), np.nan)
     array[filled] = values
     return array
+
+
+def _any(cells: Any, pattern: str) -> bool:
+    return pc.any(pc.match_substring_regex(cells, pattern)).as_py()
 
 
 def _grouped(separators: str) -> str:

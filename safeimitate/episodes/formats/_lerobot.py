@@ -8,10 +8,10 @@ from typing import Any
 
 from ..._archive import reading
 from .._episode import Episode
-from .._options import Options
-from ..tables._roles import natural
+from .._names import natural
+from .._options import TEXT, Options
 from ..tables._table import from_log
-from ._arrow import ParquetLog
+from ._arrow import read_parquet
 
 
 def is_lerobot(path: Path) -> bool:
@@ -22,12 +22,14 @@ def is_lerobot(path: Path) -> bool:
 def read_lerobot(path: Path, options: Options) -> list[Episode]:
     """Episodes whose observations are the numeric ``observation.*`` features, side by side."""
     info = json.loads((path / "meta" / "info.json").read_bytes())
+    options.refuse("a LeRobot dataset", *TEXT)
     features = {
         name: feature
         for name, feature in info["features"].items()
         if feature.get("dtype") not in ("video", "image", "string")
     }
-    sensors = options.observation_columns or [name for name in features if name.startswith("observation.")]
+    numeric = tuple(name for name in features if name.startswith("observation."))
+    sensors = options.observation_columns or numeric
     if not sensors:
         raise ValueError("Its only observations are videos, which are not read. Encode them as Episodes.")
     options = dataclasses.replace(options, observation_columns=sensors, in_folder=True)
@@ -35,7 +37,7 @@ def read_lerobot(path: Path, options: Options) -> list[Episode]:
     episodes = []
     for file in sorted((path / "data").rglob("[!.]*.parquet"), key=natural):
         with reading(file):
-            episodes += from_log(ParquetLog(file), options, part_names)
+            episodes += from_log(read_parquet(file), options, part_names)
     if episodes and len(episodes) != info.get("total_episodes", len(episodes)):
         warnings.warn(
             f"{path} lists {info['total_episodes']} episodes, but its data folder holds {len(episodes)}.",

@@ -1,16 +1,16 @@
 """Finding where episodes end in a flat run of steps."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
 from .._options import Options
-from .._tree import leaves
+from .._tree import leaves, map_leaves
+from ._jumps import check_boundaries, check_resets_marked, jumps, true_ends
 from ._order import in_order, order_rows
 
 ENDINGS = ("terminated", "truncated", "done")
-_CUTS_COMPARED = 200
+_ROWS_CHECKED = 2**15
 
 
 def as_flags(values: np.ndarray, name: str) -> np.ndarray:
@@ -30,7 +30,9 @@ def arrange(fields: dict[str, Any], options: Options, clock: str | None) -> tupl
         episodes' names.
     """
     rows = len(fields["actions"])
-    if "episode" in fields and options.episode_column is not False:
+    if options.episode_column is False:
+        stops, owners, labels = np.array([rows]), np.array([0]), [0]
+    elif "episode" in fields:
         column = fields["episode"]
         if column.dtype.kind == "f" and np.isnan(column).any():
             raise ValueError(
@@ -43,8 +45,8 @@ def arrange(fields: dict[str, Any], options: Options, clock: str | None) -> tupl
         if names.dtype.kind == "f":
             labels = [int(label) if label.is_integer() else label for label in labels]
     else:
-        ends = np.zeros(rows, bool) if options.episode_column is False else _marked_ends(fields, options)
-        stops = np.append(np.flatnonzero(ends[:-1]) + 1, rows)
+        stated = fields.keys() & {"ends", "lengths"}
+        stops = _stated_stops(fields) if stated else _flagged_stops(fields, options)
         owners, labels = np.arange(len(stops)), list(range(len(stops)))
     # So far these are runs of rows, and an episode that resumes after another owns several.
     if len(stops) == len(labels) and in_order(fields, stops):
@@ -53,62 +55,65 @@ def arrange(fields: dict[str, Any], options: Options, clock: str | None) -> tupl
     return order_rows(fields, group, labels, clock), np.cumsum(np.bincount(group)), labels
 
 
-def jumps(fields: dict[str, Any]) -> np.ndarray:
-    """For each row but the last, whether its next observation differs from the following row's."""
-    jumped = np.zeros(len(fields["actions"]) - 1, bool)
+def check_stops(fields: dict[str, Any], stops: np.ndarray) -> None:
+    """Refuse boundaries that the flags and the state contradict. A habit shows in the first rows."""
+    jumped = jumps(map_leaves(lambda array: array[:_ROWS_CHECKED], fields["observations"]))
+    if jumped is not None and np.count_nonzero(jumped):
+        ends = np.zeros_like(jumped)
+        ends[stops[stops <= len(ends)] - 1] = True
+        flags = {role: fields[role][: len(ends)] for role in ENDINGS if role in fields}
+        check_boundaries(ends, flags, jumped)
+
+
+def breaks(fields: dict[str, Any]) -> np.ndarray:
+    """For each row, whether its next observation differs from the following row's."""
+    broken = np.zeros(len(fields["actions"]), bool)
     pairs = zip(leaves(fields["observations"], ""), leaves(fields["next_observations"], ""), strict=True)
     for (_, now), (_, following) in pairs:
         suspects = np.flatnonzero((following[:-1] != now[1:]).any(axis=tuple(range(1, now.ndim))))
         close = np.isclose(following[suspects], now[suspects + 1], rtol=1e-4, atol=1e-6, equal_nan=True)
-        jumped[suspects] |= ~close.all(axis=tuple(range(1, now.ndim)))
-    return jumped
+        broken[suspects] |= ~close.all(axis=tuple(range(1, now.ndim)))
+    return broken
 
 
-def warn_if_out_of_step(observations: Any, stops: np.ndarray) -> None:
-    """Warn if the state keeps jumping one row away from the marked boundaries, and not at them."""
-    lengths = np.diff(stops, prepend=0)
-    cuts = stops[:-1][(lengths[:-1] > 3) & (lengths[1:] > 3)][:_CUTS_COMPARED]
-    if len(cuts) < 3:
-        return
-    near = cuts[:, None] + np.arange(-3, 3)
-    window = np.concatenate([a[near].reshape(*near.shape, -1) for _, a in leaves(observations, "")], axis=2)
-    with np.errstate(all="ignore"):
-        moves = np.median(np.abs(np.diff(window.astype(float), axis=1)).sum(axis=2), axis=0)
-    for offset, side in ((1, "late"), (3, "early")):
-        if moves[offset] > 4 * np.delete(moves, offset).max() > 0:
-            warnings.warn(
-                f"The episode boundaries seem to be marked one row {side}: the observations jump there, and "
-                "not at the boundaries. Check the recorder's time-out flags.",
-                stacklevel=2,
-            )
+def _stated_stops(fields: dict[str, Any]) -> np.ndarray:
+    rows, stops = len(fields["actions"]), fields["ends"] if "ends" in fields else np.cumsum(fields["lengths"])
+    if not len(stops) or stops[-1] != rows or (np.diff(stops.astype(int), prepend=0) < 1).any():
+        raise ValueError(f"The episode ends or lengths do not add up to the {rows} actions.")
+    return stops.astype(int)
 
 
-def _marked_ends(fields: dict[str, Any], options: Options) -> np.ndarray:
-    rows = len(fields["actions"])
-    ends = np.zeros(rows, bool)
-    if "lasts" in fields:  # where these exist, the terminal flags miss the time-outs or repeat
-        ends = fields["lasts"]
-    elif "firsts" in fields:
-        ends = np.roll(fields["firsts"], -1)
-    elif "ends" in fields or "lengths" in fields:
-        stops = fields["ends"] if "ends" in fields else np.cumsum(fields["lengths"])
-        if not len(stops) or stops[-1] != rows or (np.diff(stops.astype(int), prepend=0) < 1).any():
-            raise ValueError(f"The episode ends or lengths do not add up to the {rows} actions.")
-        ends[stops.astype(int) - 1] = True
-    else:
-        for role in fields.keys() & ENDINGS:
-            ends |= fields[role]
-        if "step" in fields:
-            restarts = np.flatnonzero(fields["step"][1:] == fields["step"][0])
-            ends[restarts] = True
-        if "next_observations" in fields and "truncated" not in fields:
-            jumped = jumps(fields)  # time-outs were not recorded, but show as jumps
-            if jumped.sum() <= len(jumped) / 2:
-                ends[:-1] |= jumped
-    one_more = all(len(array) == rows + 1 for _, array in leaves(fields["observations"], ""))
-    if not (ends.any() or one_more or options.in_folder):
+def _flagged_stops(fields: dict[str, Any], options: Options) -> np.ndarray:
+    rows, flags = len(fields["actions"]), {role: fields[role] for role in ENDINGS if role in fields}
+    observed = {len(array) for _, array in leaves(fields["observations"], "")}
+    ends = fields.get("lasts", np.roll(fields["firsts"], -1) if "firsts" in fields else _restarts(fields))
+    stated = ends is not None
+    if not stated:
+        ends = np.logical_or.reduce([np.zeros(rows, bool), *flags.values()])
+    broken = breaks(fields) if "next_observations" in fields else np.zeros(rows, bool)
+    broken &= np.count_nonzero(broken) <= rows / 2  # otherwise the rows are shuffled, which is refused later
+    if observed == {rows} and ends[:-1].any() and (jumped := jumps(fields["observations"])) is not None:
+        if stated:
+            check_resets_marked(ends, jumped, "marks of first and last steps")
+        else:
+            ends = true_ends(flags, jumped | broken)
+            fields |= flags
+    # Time-outs may not have been recorded, and a ring buffer's newest row is followed by its oldest.
+    if not (stated or np.any(fields.get("truncated"))) or not (ends & ~broken)[:-1].any():
+        ends = ends | broken
+    if not (ends.any() or observed == {rows + 1} or options.in_folder):
         raise ValueError(
             "No episode boundaries found. Name the column that tells episodes apart with episode_column, or "
             "add terminals and timeouts. If the file is one episode, pass episode_column=False."
         )
-    return ends
+    return np.append(np.flatnonzero(ends[:-1]) + 1, rows)
+
+
+def _restarts(fields: dict[str, Any]) -> np.ndarray | None:
+    """The rows after which the step counter starts anew, if it ever does."""
+    if "step" not in fields:
+        return None
+    steps = fields["step"]
+    first = steps[0] if steps[0] == steps.max() else steps.min()  # a log may run newest first
+    ends = np.roll(steps == first, -1)
+    return ends if ends[:-1].any() and (ends.sum() > 1 or steps[0] != steps.max()) else None

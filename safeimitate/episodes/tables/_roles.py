@@ -1,13 +1,12 @@
 """Which of a file's columns or arrays hold what: as the user said, or else by their usual names."""
 
 import dataclasses
-import fnmatch
-import functools
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
+from .._names import listed, matching, natural, plain, select
 from .._options import Options
+from .._outcome import flag_kind
 
 # The first name present wins.
 _ALIASES = {
@@ -16,32 +15,32 @@ _ALIASES = {
     "step": "frame_index step timestep time_step step_index step_id frame",
     "rewards": "rewards reward rews rew next_reward",
     "terminated": "terminals terminated terminations terminal is_terminal",
-    "truncated": "timeouts truncated truncations timeout",
+    "truncated": "timeouts truncated truncations timeout next_truncated",
     "done": "dones done next_done",
     "lasts": "episode_terminals is_last",
     "firsts": "episode_starts episode_start is_first",
     "ends": "episode_ends",
     "lengths": "episode_lengths traj_lengths lengths",
-    "failed": "failed",
 }
 _FAMILIES = {
-    "observations": re.compile(r"(obs|observations?)(_.*|\d+)?|states?(_?\d+)?"),
-    "actions": re.compile(r"(acts?|actions?)(_.*|\d+)?"),
-    "proposed_actions": re.compile(r"proposed_(acts?|actions?)(_.*|\d+)?"),
-    "next_observations": re.compile(r"next_(obs|observations?|states?)(_.*|\d+)?"),
+    "actions": r"actions?(_.*|\d+)?|acts?(_?\d+)?",
+    "observations": r"(obs|observations?)(_.*|\d+)?|states?(_?\d+)?",
+    "proposed_actions": r"proposed_(acts?|actions?)(_.*|\d+)?",
+    "next_observations": r"next_(obs|observations?|states?)(_.*|\d+)?",
 }
-_WHOLE = re.compile("(next_|proposed_)?[a-z]+")  # such as "obs", against "obs_0"
 _TIME = re.compile(
     r"((sim|wall|ros|unix|epoch|elapsed|utc)_?)?(t|time|time_?stamp|stamp|elapsed|date_?time|date|samples?)"
     r"(_?(s|secs?|seconds|[mμun]s|[mun]sec|(milli|micro|nano)(s|seconds)|min|minutes|utc|no|index|elapsed))?"
 )
-_ABOUT_A_FAMILY = re.compile(
-    r".*_(next|prev|prob|probs|logp|mask|space|names|mean|std|dist_inputs|is_pad)(_?\d+)?"
+_ANNOTATION = re.compile(  # the first choice is no name at all
+    r"|unnamed_\d+|index_level_\d+|episode_(returns?|lengths?)|returns|advantages?|log_probs?|discounts?"
+    r"|rewards?|(infos?|complementary_info|metadata)(_.*)?|compress_len"
+    r"|(next|prev|proposed|processed)_(obs|act|observation|action)s?(_.*|\d+)?"
+    r"|(obs|act|observation|action)s?_(.*_)?(next|prev|probs?|logp|mask|space|names|mean|std|is_pad)(_?\d+)?"
+    r"|actions?_(abs|dict_.*|dist_inputs)|base_action_t265"
 )
-_BOOKKEEPING = re.compile(  # the first choice is no name at all
-    r"|unnamed_\d+|index|index_level_\d+|level_0|id|row|task_index|seed|date|datetime|(next|prev)_.*"
-    r"|(is_)?success|(episode_)?returns?|infos?(_.*)?|" + _ALIASES["step"].replace(" ", "|")
-)
+COUNTERS = {"id", "index", "row", "level_0", "seed", "task_index", "task_id", *_ALIASES["step"].split()}
+"""Names of bookkeeping that a sensor may have too, as the current Id of a motor does."""
 
 
 @dataclasses.dataclass
@@ -70,35 +69,32 @@ class Roles:
 
     @property
     def possible_sensors(self) -> list[str]:
-        """The names left over that are not known bookkeeping."""
-        return [name for name in self.rest if not _is_bookkeeping(name)]
+        """The names left over that are neither outcomes nor annotations."""
+        return [name for name in self.rest if not is_annotation(name)]
+
+    def check_actions(self, options: Options, per_step: Callable[[str], bool]) -> None:
+        """Refuse to guess whether a column like ``gripper_action`` or ``act_speed`` is an action."""
+        like_actions = re.compile(r"acts?(_.*|\d+)|(?!last_|previous_)(.*_)?actions?(_.*|\d+)?")
+        doubtful = [name for name in self.possible_sensors if like_actions.fullmatch(plain(name))]
+        if not options.action_columns and (doubtful := list(filter(per_step, doubtful))):
+            raise ValueError(
+                f"{listed(doubtful)} could be part of the action, beside {listed(self.families['actions'])}. "
+                "Name the actions with action_columns."
+            )
 
 
-def assign_roles(names: Sequence[str], options: Options) -> Roles:
-    """Give each name its role: first as the user said, then by the usual names."""
-    single, families = {}, {}
-    for role, option in (
-        ("episode", "episode_column"),
-        ("step", "step_column"),
-        ("rewards", "reward_column"),
-    ):
+def assign_roles(names: Sequence[str], options: Options, notes: Sequence[str] = ()) -> Roles:
+    """Give each name its role: first as the user said, then by the usual names, unless it is in ``notes``."""
+    single = {}
+    for role, option in ("episode", "episode_column"), ("step", "step_column"), ("rewards", "reward_column"):
         if wanted := getattr(options, option):
-            matches = select(names, wanted, option)
-            if len(matches) > 1:
+            single[role], *others = matches = select(names, [wanted], option)
+            if others:
                 raise ValueError(f"{option} must name one column, but matches {listed(matches)}.")
-            single[role] = matches[0]
-    patterns = {
-        option: _patterns(getattr(options, option) or ())
-        for option in ("action_columns", "observation_columns")
-    }
-    spelled = {pattern.strip().casefold() for wanted in patterns.values() for pattern in wanted}
-    named = {
-        name
-        for option, wanted in patterns.items()
-        for name in select(names, wanted, option)
-        if name.casefold() in spelled
-    }
-    taken = {*single.values(), *named}
+    asked = {"actions": "action_columns", "observations": "observation_columns"}
+    spelled = {name.strip().casefold() for name in (*options.action_columns, *options.observation_columns)}
+    named = {name for name in names if name.casefold() in spelled}
+    taken = {*single.values(), *named, *notes}
     free = {name: plain(name) for name in names if name not in taken}
     by_spelling = {spelling: name for name, spelling in reversed(free.items())}
     episode_keys = [single["episode"]] if "episode" in single else []
@@ -107,17 +103,16 @@ def assign_roles(names: Sequence[str], options: Options) -> Roles:
         if found and role not in single:
             single[role] = found[0]
             episode_keys += found if role == "episode" else []
-            for name in found:
+            for name in found[:1] if role in ("step", "rewards") else found:
                 del free[name]
-    for role, option in (("actions", "action_columns"), ("observations", "observation_columns")):
-        families[role] = _chosen(names, patterns[option], option, free) or _family(free, role)
+    families = {}
+    for role in _FAMILIES:
+        families[role] = _chosen(names, options, asked[role], free) if role in asked else []
+        families[role] = families[role] or _family(free, role)
         free = {name: spelling for name, spelling in free.items() if name not in families[role]}
-    for role in ("proposed_actions", "next_observations"):
-        families[role] = _family(free, role)
-    taken = {name for family in families.values() for name in family}
     if not families["actions"]:
         raise ValueError(f"No actions found among {listed(names)}. Name them with action_columns.")
-    return Roles(single, families, [name for name in free if name not in taken], episode_keys, named)
+    return Roles(single, families, list(free), episode_keys, named)
 
 
 def could_be_temperature(name: str) -> bool:
@@ -125,74 +120,33 @@ def could_be_temperature(name: str) -> bool:
     return name.startswith("T") and plain(name).partition("_")[0] == "t"
 
 
-def describes_a_family(name: str) -> bool:
-    """Whether a name is like ``action_prob`` or ``obs_mask``."""
-    spelling = plain(name)
-    related = any(family.fullmatch(spelling) for family in _FAMILIES.values())
-    return related and bool(_ABOUT_A_FAMILY.fullmatch(spelling))
+def is_annotation(name: str) -> bool:
+    """Whether a name is that of an outcome, or of something said about a step, as ``action_prob`` is."""
+    return bool(flag_kind(name) or _ANNOTATION.fullmatch(plain(name)))
 
 
 def names_actions(names: Sequence[str], options: Options) -> bool:
     """Whether these could be a log's column names."""
     if options.action_columns:
-        return any(_matches(names, pattern) for pattern in _patterns(options.action_columns))
-    return bool(_family({name: plain(name) for name in names}, "actions"))
-
-
-def select(names: Sequence[str], wanted: str | Sequence[str], option: str) -> list[str]:
-    """The names that match the user's names or patterns, in the user's order."""
-    chosen = []
-    for pattern in _patterns(wanted):
-        matches = _matches(names, pattern)
-        if not matches:
-            raise ValueError(f"{option} names {pattern!r}, but the file has only {listed(names)}.")
-        chosen += matches
-    return list(dict.fromkeys(chosen))
-
-
-@functools.lru_cache(2**14)
-def plain(name: str) -> str:
-    """A name without its capitals and punctuation: ``"Episode ID"`` gives ``"episode_id"``."""
-    return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).casefold()).strip("_")
-
-
-def comparable(given: Sequence[str], wanted: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Two lists of names, without capitals and surrounding space unless they agree as they are."""
-    if set(given) == set(wanted):
-        return list(given), list(wanted)
-    return [name.strip().casefold() for name in given], [name.strip().casefold() for name in wanted]
-
-
-def natural(name: object) -> list[Any]:
-    """A sort key that puts ``demo_2`` before ``demo_10``."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", str(name)))]
-
-
-def listed(names: Sequence[str]) -> str:
-    """Names for a message, cut short if there are many."""
-    shown = ", ".join(repr(name[:40]) for name in names[:20]) or "nothing"
-    return shown if len(names) <= 20 else f"{shown} and {len(names) - 20} more"
+        return any(matching(names, pattern) for pattern in options.action_columns)
+    return any(re.fullmatch(_FAMILIES["actions"], plain(name)) for name in names)
 
 
 def _names_time(name: str) -> bool:
     return bool(_TIME.fullmatch(plain(name))) and plain(name) not in ("ts", "tmin", "t_min")
 
 
-def _is_bookkeeping(name: str) -> bool:
-    return bool(_BOOKKEEPING.fullmatch(plain(name)))
-
-
-def _chosen(names: Sequence[str], patterns: Sequence[str], option: str, free: dict[str, str]) -> list[str]:
-    """Like `select`, but a pattern passes over the columns that have another role."""
+def _chosen(names: Sequence[str], options: Options, option: str, free: dict[str, str]) -> list[str]:
+    """Like `select`, but a pattern passes over outcomes and the columns that have another role."""
     chosen: list[str] = []
-    for pattern in patterns:
-        matches = _matches(names, pattern)
-        usable = [name for name in matches if name in free or name.casefold() == pattern.strip().casefold()]
+    for pattern in getattr(options, option):
+        matches = select(names, [pattern], option)
+        usable = [name for name in matches if name in free and not flag_kind(name)]
         if pattern == "*":
-            others = {*_family(free, "proposed_actions"), *filter(_is_bookkeeping, free)}
+            usable = [name for name in usable if not is_annotation(name)]
             if option == "action_columns":
-                others |= set(filter(_names_time, free))
-            usable = [name for name in usable if name not in others]
+                usable = [name for name in usable if not (_names_time(name) or free[name] in COUNTERS)]
+        usable += [name for name in matches if name.casefold() == pattern.strip().casefold()]
         if not usable and not set(matches) & set(chosen):
             raise ValueError(
                 f"{option} {pattern!r} matches only {listed(matches)}, with other roles. Name them in full."
@@ -201,28 +155,13 @@ def _chosen(names: Sequence[str], patterns: Sequence[str], option: str, free: di
     return list(dict.fromkeys(chosen))
 
 
-def _patterns(wanted: str | Sequence[str]) -> Sequence[str]:
-    return [wanted] if isinstance(wanted, str) else [str(pattern) for pattern in wanted]
-
-
-def _matches(names: Sequence[str], pattern: str) -> list[str]:
-    if pattern in names:
-        return [pattern]
-    wanted = pattern.strip().casefold()
-    return [n for n in names if n.casefold() == wanted or fnmatch.fnmatchcase(n.casefold(), wanted)]
-
-
 def _family(spellings: dict[str, str], role: str) -> list[str]:
-    members = {
-        name: spelling
-        for name, spelling in spellings.items()
-        if _FAMILIES[role].fullmatch(spelling) and not _ABOUT_A_FAMILY.fullmatch(spelling)
-    }
-    if any(not spelling.startswith("state") for spelling in members.values()):
-        # Beside observations, "states" are the simulator's.
-        members = {name: spelling for name, spelling in members.items() if not spelling.startswith("state")}
-    whole = [name for name, spelling in members.items() if _WHOLE.fullmatch(spelling)]
-    if whole:
-        return whole[:1]
+    members = {name: each for name, each in spellings.items() if re.fullmatch(_FAMILIES[role], each)}
+    if role in ("actions", "observations"):  # what stands in a group, as obs/mask does, belongs to it
+        members = {name: each for name, each in members.items() if "/" in name or not is_annotation(name)}
+    # Beside observations, "states" are the simulator's.
+    members = {name: each for name, each in members.items() if not each.startswith("state")} or members
+    if whole := [name for name, each in members.items() if re.fullmatch("(next_|proposed_)?[a-z]+", each)]:
+        return whole[:1] + ["base_action"] * (role == "actions" and "base_action" in spellings)  # ALOHA's
     numbered = len({spelling.rstrip("0123456789") for spelling in members.values()}) == 1
     return sorted(members, key=lambda name: natural(members[name])) if numbered else list(members)

@@ -7,18 +7,21 @@ import numpy as np
 
 from .._episode import ColumnInfos, Episode, naming, non_finite, siblings, slices
 from .._options import KEEP_NAN, Options
+from .._outcome import flag_kind, flag_values, outcomes
 from .._tree import all_finite, append_row, leaves, map_leaves, pick
-from ._boundaries import ENDINGS, arrange, as_flags, jumps, warn_if_out_of_step
+from ._boundaries import ENDINGS, arrange, as_flags, breaks, check_stops
 
-_FLAGS = (*ENDINGS, "lasts", "firsts", "failed")
-_PER_EPISODE = ("ends", "lengths")
+_FLAGS = (*ENDINGS, "lasts", "firsts")
+_PER_EPISODE = ("ends", "lengths", "infos")
 
 
 def split(fields: dict[str, Any], options: Options, clock: str | None = None, **names: Any) -> list[Episode]:
-    """Episodes from arrays with one row per step, keyed by role. ``names`` go to each episode."""
+    """Episodes from arrays with one row per step, keyed by role. ``names`` go to each episode.
+
+    The columns in ``fields["infos"]`` may have one row per episode instead.
+    """
     fields = _checked(fields)
     rows = len(fields["actions"])
-    outcomes = fields.pop("outcomes", None)
     order, stops, labels = arrange(fields, options, clock)
     observed = {len(array) for _, array in leaves(fields["observations"], "")}
     extra = observed == {rows + len(stops)} and isinstance(order, slice) and "next_observations" not in fields
@@ -27,29 +30,46 @@ def split(fields: dict[str, Any], options: Options, clock: str | None = None, **
             f"observations has {' or '.join(map(str, sorted(observed)))} rows, but {rows} actions in "
             f"{len(stops)} episodes need {rows}, or {rows + len(stops)} with each final observation."
         )
-    if outcomes is not None and len(outcomes) != len(stops):
-        raise ValueError(f"failed has {len(outcomes)} flags, but needs one per episode or one per step.")
+    infos = {name: _per_step(name, values, order, stops) for name, values in fields["infos"].items()}
     fields = map_leaves(itemgetter(order), {k: v for k, v in fields.items() if k not in _PER_EPISODE})
-    finals = _final_observations(fields, stops, labels)
-    if not extra and "next_observations" not in fields:
-        warn_if_out_of_step(fields["observations"], stops)
+    if not extra and options.episode_column is not False:
+        check_stops(fields, stops)
     padded = not extra and _ends_without_action(fields["actions"], stops)
     if padded and fields["actions"].shape[1:] == (1,) and _whole(np.delete(fields["actions"], stops - 1)):
         for role in fields.keys() & {"actions", "proposed_actions"}:  # only the blanks made them floats
             fields[role] = np.nan_to_num(fields[role][:, 0]).astype(np.int64)
-    each = _per_episode(fields, stops, extra, padded)
-    if finals is not None and not padded:
-        each["observations"] = list(map(append_row, each["observations"], pick(finals, range(len(stops)))))
-    if outcomes is not None:
-        each["failed"] = outcomes.tolist()
+    each = _per_episode(fields | {"infos": infos}, stops, extra, padded)
+    if flags := {name: _flag(name, values, options) for name, values in infos.items() if flag_kind(name)}:
+        each["failed"], each["halted"] = outcomes(flags, stops)
+    finals = _final_observations(fields, stops, labels)
+    for index, final in () if padded else finals.items():
+        each["observations"][index] = append_row(each["observations"][index], final)
     with naming(repr(labels[0])):
         episodes = siblings(each, **names)
-    recorded = (fields["observations"], fields["actions"], () if finals is None else finals)
+    recorded = tuple(fields.get(role, ()) for role in ("observations", "actions", "next_observations"))
     if not (options.allow_nan or all_finite(recorded)):
         for label, episode in zip(labels, episodes, strict=True):
             if problem := non_finite(episode):
                 raise ValueError(f"In episode {label!r}: {problem}. {KEEP_NAN}")
     return episodes
+
+
+def _per_step(name: str, values: np.ndarray, order: Any, stops: np.ndarray) -> np.ndarray:
+    if len(values) == stops[-1]:
+        return values[order]
+    if len(values) != len(stops):
+        raise ValueError(f"{name} has {len(values)} entries, but needs one per episode or one per step.")
+    return np.repeat(values, np.diff(stops, prepend=0), axis=0)
+
+
+def _flag(name: str, column: np.ndarray, options: Options) -> np.ndarray:
+    values = flag_values(name, column)
+    if (values < 0).any() and not options.judged:
+        raise ValueError(
+            f"{name!r} is named like an outcome, but holds {column[values < 0].tolist()[0]!r}. Say which "
+            "episodes failed with failed=, or if it is a sensor, name it among the observation_columns."
+        )
+    return values
 
 
 def _per_episode(fields: dict[str, Any], stops: np.ndarray, extra: bool, padded: bool) -> dict[str, list]:
@@ -63,11 +83,11 @@ def _per_episode(fields: dict[str, Any], stops: np.ndarray, extra: bool, padded:
     each = {"observations": pick(fields["observations"], seen)}
     for role in fields.keys() & {"actions", "rewards", "proposed_actions"}:
         each[role] = pick(fields[role], acted)
+    if "done" in fields and "truncated" in fields:
+        fields.setdefault("terminated", fields["done"] & ~fields["truncated"])
     for role in fields.keys() & {"terminated", "truncated"}:
         each[role] = (fields[role][stops - 1] | fields[role][stops - 1 - padded]).tolist()
-    if "failed" in fields:
-        each["failed"] = np.logical_or.reduceat(fields["failed"], [run.start for run in rows]).tolist()
-    if fields.get("infos"):
+    if fields["infos"]:
         each["infos"] = list(map(ColumnInfos, pick(fields["infos"], acted), map(len, each["actions"])))
     return each
 
@@ -86,37 +106,32 @@ def _checked(fields: dict[str, Any]) -> dict[str, Any]:
             if values.size != len(values):
                 raise ValueError(f"{role} needs one number per step, got shape {values.shape}.")
             fields[role] = as_flags(values.ravel(), role) if role in _FLAGS else values.ravel()
-        if role == "failed" and len(values) != rows:
-            fields["outcomes"] = fields.pop("failed")
-        elif role not in ("observations", *_PER_EPISODE):
+        if role not in ("observations", *_PER_EPISODE):
             for name, array in leaves(values, role):
                 if len(array) != rows:
                     raise ValueError(f"{name} has {len(array)} rows, but actions has {rows}.")
-    if "next_observations" in fields:
-        now, following = (
-            map_leaves(np.shape, fields[role]) for role in ("observations", "next_observations")
-        )
-        if now != following:
-            raise ValueError(f"next_observations has shape {following}, but observations has {now}.")
+    now = map_leaves(np.shape, fields["observations"])
+    if now != (following := map_leaves(np.shape, fields.get("next_observations", fields["observations"]))):
+        raise ValueError(f"next_observations has shape {following}, but observations has {now}.")
     return fields
 
 
-def _final_observations(fields: dict[str, Any], stops: np.ndarray, labels: list[Any]) -> Any:
+def _final_observations(fields: dict[str, Any], stops: np.ndarray, labels: list[Any]) -> dict[int, Any]:
+    """By episode, the observation after its last action, unless the next episode's first was stored."""
     if "next_observations" not in fields:
-        return None
-    jumped = jumps(fields)
-    at_boundaries = jumped[stops[:-1] - 1]
-    jumped[stops[:-1] - 1] = False
-    if jumped.any():
-        row = int(np.argmax(jumped))
+        return {}
+    broken = breaks(fields)
+    own = np.append(broken[stops[:-1] - 1], broken[stops[:-1] - 1].all())
+    broken[stops - 1] = False
+    if broken.any():
+        row = int(np.argmax(broken))
         index = int(np.searchsorted(stops, row, side="right"))
         raise ValueError(
             f"In episode {labels[index]!r}: next_observations at step {row - np.r_[0, stops][index]} is not "
-            "the following step's observation. The time-out flags are out of step, or the rows are shuffled."
+            "the following step's observation. The timeouts are out of step, or the rows are shuffled."
         )
-    if len(at_boundaries) and not at_boundaries.any():
-        return None  # the recorder stored the next episode's first observation
-    return map_leaves(itemgetter(stops - 1), fields["next_observations"])
+    finals = pick(fields["next_observations"], (stops[own] - 1).tolist())
+    return dict(zip(np.flatnonzero(own).tolist(), finals, strict=True))
 
 
 def _whole(values: np.ndarray) -> bool:

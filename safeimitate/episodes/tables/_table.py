@@ -4,27 +4,37 @@ import math
 import re
 import warnings
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from .._episode import Episode
+from .._names import listed, plain
 from .._options import Options
+from .._outcome import flag_kind
 from ._log import BlankError, Log, TextError
-from ._roles import Roles, assign_roles, describes_a_family, listed, plain
+from ._roles import COUNTERS, Roles, assign_roles
 from ._split import split
-from ._times import find_clock, read_times
+from ._times import find_clock, moves, read_times
 
+_LABELS = {"fault", "faults", "faulty", "fault_onset", "label", "labels", "anomaly", "is_anomaly", "return"}
 _ROWS_IN_CACHE = 2048  # filling a long array column by column would pass over all of it each time
 
 
-def from_log(log: Log, options: Options, part_names: dict[str, list[str]] | None = None) -> list[Episode]:
-    """Episodes from a log. ``part_names`` names the numbers within columns that hold lists."""
+def from_log(
+    log: Log, options: Options, part_names: dict[str, list[str]] | None = None, notes: Sequence[str] = ()
+) -> list[Episode]:
+    """Episodes from a log.
+
+    ``part_names`` names the numbers within columns that hold lists. ``notes`` describe whole episodes.
+    """
     repeated = [name for name, count in Counter(log.names).items() if count > 1]
     if repeated:
         raise ValueError(f"Several columns are named {listed(repeated)}. Give each its own name.")
-    roles = assign_roles(log.names, options)
+    roles = assign_roles(log.names, options, notes)
+    roles.check_actions(options, lambda name: _is_numeric(log, name))
     fields: dict[str, Any] = {}
     for role, name in roles.single.items():
         if role == "episode":
@@ -33,12 +43,15 @@ def from_log(log: Log, options: Options, part_names: dict[str, list[str]] | None
         elif role == "step":
             with suppress(BlankError):
                 fields[role] = read_times(log, name)
-        elif role not in ("ends", "lengths"):
+        elif role in ("ends", "lengths"):  # a log has no place for one number per episode
+            roles.rest.append(name)
+        else:
             with suppress(BlankError):
                 fields[role] = _writable(log.numbers(name))
     guessing = not options.observation_columns
     usual = roles.families["observations"] if guessing else []
     candidates = roles.possible_sensors if guessing else roles.families["observations"]
+    candidates = [name for name in candidates if name in roles.named or not _is_record(log, name, fields)]
     families = {
         role: {name: log.numbers(name) for name in (usual if role == "observations" else names)}
         for role, names in roles.families.items()
@@ -46,7 +59,7 @@ def from_log(log: Log, options: Options, part_names: dict[str, list[str]] | None
     if not guessing or len(families["next_observations"]) != len(usual):
         families["next_observations"] = {}
     if _unmistakable(families["observations"]):
-        candidates = []
+        candidates = [name for name in candidates if plain(name).startswith("obs")]
     clock, sensors = find_clock(log, roles.times, candidates, guessing and not usual, fields)
     clock_name = roles.single.get("step")
     if clock:
@@ -55,11 +68,8 @@ def from_log(log: Log, options: Options, part_names: dict[str, list[str]] | None
         _check_nothing_displaced(log, families["observations"], sensors)
     else:
         families["observations"] = _sensors(log, sensors, roles)
-    fields["infos"] = {}
-    for name in roles.rest:
-        if name and name not in families["observations"]:
-            with suppress(ValueError):
-                fields["infos"][name] = _writable(log.numbers(name))
+    unused = [*roles.rest, *notes, *roles.families["observations"]]
+    fields["infos"] = infos(log, [name for name in unused if name not in families["observations"]])
     if not len(next(iter(families["actions"].values()))):
         raise ValueError("It has column names but no rows.")
     fields |= {role: _side_by_side(columns) for role, columns in families.items() if columns}
@@ -70,6 +80,35 @@ def from_log(log: Log, options: Options, part_names: dict[str, list[str]] | None
         sensor_names=_names(families["observations"], part_names or {}),
         action_names=_names(families["actions"], part_names or {}),
     )
+
+
+def infos(log: Log, names: list[str]) -> dict[str, np.ndarray]:
+    """The columns that hold numbers, and outcomes in words."""
+    columns = {}
+    for name in filter(None, names):
+        try:
+            columns[name] = _writable(log.numbers(name))
+        except ValueError:
+            if flag_kind(name):
+                columns[name] = np.array(log.column(name).to_pylist(), object)
+    return columns
+
+
+def _is_numeric(log: Log, name: str) -> bool:
+    with suppress(ValueError):
+        return bool(log.numbers(name).size)
+    return False
+
+
+def _is_record(log: Log, name: str, fields: dict[str, Any]) -> bool:
+    """Whether a column is bookkeeping: an ``id`` that only counts, or a ``next_x`` beside ``x``."""
+    when, _, other = plain(name).partition("_")
+    if when in ("next", "prev"):
+        return other in map(plain, log.names)
+    if plain(name) not in COUNTERS or not _is_numeric(log, name):
+        return plain(name) in COUNTERS
+    values = log.numbers(name)
+    return values.ndim == 1 and not (values % 1).any() and not min(moves(values, fields)[:2])
 
 
 def _labels(keys: list[np.ndarray]) -> np.ndarray:
@@ -87,12 +126,7 @@ def _unmistakable(columns: dict[str, np.ndarray]) -> bool:
 
 
 def _check_nothing_displaced(log: Log, taken: dict[str, np.ndarray], others: list[str]) -> None:
-    displaced = []
-    for name in others:
-        with suppress(ValueError):
-            if not describes_a_family(name) and log.numbers(name).size:
-                displaced.append(name)
-    if not displaced:
+    if not (displaced := [name for name in others if _is_numeric(log, name) and plain(name) not in _LABELS]):
         return
     remedy = "Name the sensors with observation_columns; '*' takes them all."
     if len(taken) == 1 and next(iter(taken.values())).ndim == 1:
@@ -110,7 +144,8 @@ def _sensors(log: Log, names: list[str], roles: Roles) -> dict[str, np.ndarray]:
     sensors = {}
     for name in names:
         try:
-            sensors[name] = log.numbers(name)
+            if name in roles.named or plain(name) not in _LABELS:
+                sensors[name] = log.numbers(name)
         except TextError:
             if name in roles.named:
                 raise
@@ -120,8 +155,8 @@ def _sensors(log: Log, names: list[str], roles: Roles) -> dict[str, np.ndarray]:
         )
     if text := [name for name in names if name not in sensors]:
         warnings.warn(
-            f"Columns without numbers are left out of the observations: {listed(text)}. Name the sensors "
-            "with observation_columns to silence this.",
+            f"Labels and columns without numbers are left out of the observations: {listed(text)}. Name the "
+            "sensors with observation_columns to silence this.",
             stacklevel=2,
         )
     return sensors

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from .._names import listed
 from ._log import BlankError, Log, TextError
-from ._roles import could_be_temperature, listed
+from ._roles import could_be_temperature
 
 _DAY = 86_400 * 10**9  # nanoseconds
 _NO_DATE = "1970-01-01"
@@ -68,25 +69,25 @@ def find_clock(
                 pass
             except ValueError as error:
                 problems += [] if could_be_temperature(name) else [error]
-    moves = {name: _moves(values, fields) for name, values in times.items() if values.ndim == 1}
+    counts = {name: moves(values, fields) for name, values in times.items() if values.ndim == 1}
     # One way is enough: a log that runs backwards, or slips now and then, is refused later.
-    steady = [name for name, (up, down, _) in moves.items() if min(up, down) < max(up, down) / 10]
-    numeric = [name for name in moves if times[name].dtype.kind != "M"]
+    steady = [name for name, (up, down, _) in counts.items() if min(up, down) < max(up, down) / 10]
+    numeric = [name for name in counts if times[name].dtype.kind != "M"]
     doubtful = [
         name for name in names if could_be_temperature(name) and (name in numeric or name not in times)
     ]
     clocks = [name for name in steady if name not in doubtful]
     if not clocks and not stepped:  # the rows may be shuffled, which only this column would show
-        clocks = [name for name in moves if name not in doubtful and any(moves[name][:2])]
+        clocks = [name for name in counts if name not in doubtful and any(counts[name][:2])]
     if not clocks and guessing:
         for name in (name for name in steady if name in sensors):
             raise ValueError(
                 f"{name!r} moves one way, so it could be the time or a sensor. If it is the time, name it "
                 "with step_column. If it is a sensor, pass '*' or the sensors' names as observation_columns."
             )
-    moving = [name for name in numeric if name not in clocks and any(moves[name][:2])]
+    moving = [name for name in numeric if name not in clocks and any(counts[name][:2])]
     left_out = [name for name in names if name not in (*doubtful, *moving)]
-    if still := [n for n in numeric if n in left_out and n in sensors and n not in clocks and moves[n][2]]:
+    if still := [n for n in numeric if n in left_out and n in sensors and n not in clocks and counts[n][2]]:
         warnings.warn(
             f"Columns named like time that never advance are left out of the observations: {listed(still)}. "
             "Name the sensors with observation_columns to keep them, or to silence this.",
@@ -94,12 +95,12 @@ def find_clock(
         )
     if problems and not clocks and not stepped:
         warnings.warn(f"The order of the rows is not checked. {problems[0]}", stacklevel=2)
-    finest = max(clocks, key=lambda name: sum(moves[name][:2]), default=None)
+    finest = max(clocks, key=lambda name: sum(counts[name][:2]), default=None)
     clock = None if stepped or finest is None else (finest, times[finest])
     return clock, [name for name in sensors if name not in left_out]
 
 
-def _moves(values: np.ndarray, fields: dict[str, Any]) -> tuple[int, int, int]:
+def moves(values: np.ndarray, fields: dict[str, Any]) -> tuple[int, int, int]:
     """How often the values rise, fall and stay from one row of an episode to the next."""
     inside = np.ones(max(len(values) - 1, 0), bool)
     if "episode" in fields:

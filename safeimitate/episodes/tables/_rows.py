@@ -1,0 +1,84 @@
+"""Tables whose rows are steps, or whole episodes as in imitation's datasets and many JSON lines."""
+
+import dataclasses
+from contextlib import suppress
+
+import numpy as np
+
+from .._episode import Episode
+from .._options import Options
+from .._outcome import flag_kind
+from ._arrays import from_memory
+from ._log import Log, to_numpy
+from ._roles import Roles, assign_roles
+from ._table import from_log, infos
+
+_STEPS = ("steps", "transitions", "frames", "trajectory")
+
+
+def from_rows(log: Log, options: Options) -> list[Episode]:
+    """Episodes from a Parquet, Arrow or JSON table."""
+    for name in set(_STEPS) & set(log.names):
+        if log.depth(name) == 1 and log.column(name).type.value_type.num_fields:
+            return _from_steps(log, name, options)
+    imitation = {"obs", "acts", "terminal", "infos"} <= set(log.names) and log.depth("acts")
+    if imitation:  # whose terminal is true on time-outs too, and whose infos are pickled
+        log.names = [name for name in log.names if name not in ("terminal", "infos")]
+    roles = assign_roles(log.names, options)
+    return (
+        _from_lists(log, roles, options) if imitation or _holds_lists(log, roles) else from_log(log, options)
+    )
+
+
+def _holds_lists(log: Log, roles: Roles) -> bool:
+    """Whether rows are episodes. A step may hold vectors too, but has one reward, and its episode goes on."""
+    actions, sensors = roles.families["actions"][0], roles.families["observations"]
+    marks = {
+        role: log.depth(name) and log.lengths(name).max(initial=0) > 1 for role, name in roles.single.items()
+    }
+    if not log.depth(actions) or any(marks.values()):
+        return bool(log.depth(actions))
+    if (
+        marks.keys() - {"episode", "lengths", "terminated", "truncated"}
+        or not sensors
+        or log.depth(sensors[0]) < 2
+    ):
+        return False
+    distinct = all(len(np.unique(log.labels(key))) == len(log.table) for key in roles.episode_keys[:1])
+    return distinct and bool(np.isin(log.lengths(sensors[0]) - log.lengths(actions), (0, 1)).all())
+
+
+def _from_steps(log: Log, name: str, options: Options) -> list[Episode]:
+    """Each row holds a list of steps, and values that describe the episode."""
+    import pyarrow as pa
+
+    options.refuse("a table with one episode in each row", "episode_column")
+    table = pa.Table.from_struct_array(log.end_to_end(name))
+    owners = np.repeat(np.arange(len(log.table)), log.lengths(name))
+    notes = [other for other in log.names if other not in (name, *table.column_names)]
+    for other in notes:
+        table = table.append_column(other, log.column(other).take(owners))
+    steps = Log(table.append_column("(row)", [owners]))
+    return from_log(steps, dataclasses.replace(options, episode_column="(row)"), notes=notes)
+
+
+def _from_lists(log: Log, roles: Roles, options: Options) -> list[Episode]:
+    """Each row holds a list of observations, one of actions, and so on."""
+    options.refuse("a table with one episode in each row", "episode_column")
+    actions, arrays = roles.families["actions"][0], {}
+    steps = log.lengths(actions)
+    for name in filter(log.depth, log.names) if len(steps) else ():
+        with suppress(*[ValueError] if name in roles.rest else []):
+            spare = log.lengths(name) - steps
+            for row in np.flatnonzero((spare != spare[0]) | (spare < 0) | (spare > 1))[:1]:
+                raise ValueError(
+                    f"Episode {row} has {steps[row] + spare[row]} {name} and {steps[row]} {actions}, but T "
+                    "actions need T + 1 observations in every episode, or T, and T of all else."
+                )
+            arrays[name] = np.require(to_numpy(log.end_to_end(name), name), requirements="W")
+    endings = [name for role, name in roles.single.items() if role in ("terminated", "truncated")]
+    whole = infos(
+        log, [name for name in log.names if name not in arrays and (flag_kind(name) or name in endings)]
+    )
+    arrays |= {name: np.repeat(column, steps, axis=0) for name, column in whole.items()}
+    return from_memory(arrays | {"episode_ends": np.cumsum(steps)}, options) if len(steps) else []
