@@ -40,7 +40,7 @@ def flag_values(name: str, values: Any) -> np.ndarray:
 
 def _flag_value(kind: str | None, value: Any) -> float:
     if not isinstance(value, str | None):
-        return -1 if kind == "outcome" else float(np.any(value))
+        return -1 if kind == "outcome" or isinstance(value, bytes) else float(np.any(value))
     word = (value or "").strip().casefold()
     if word in _BLANK:
         return np.nan

@@ -149,6 +149,12 @@ def test_stable_baselines_buffers(load, count, kind):
         x, speed = episode.observations[:, :2].T
         assert np.allclose(np.diff(x), 0.02 * speed[:-1], atol=1e-6)
         assert np.array_equal(np.diff(speed) > 0, episode.actions[: len(x) - 1])
+    if kind == "unfilled":
+        first = {name: array[:, 0] for name, array in arrays.items()}
+        assert sum(sizes(load(first))) == 150
+    if kind == "rollout" and count > 1:
+        with pytest.raises(ValueError, match="take turns among 3 environments"):
+            load({name: array.reshape(-1, *array.shape[2:]) for name, array in arrays.items()})
     if kind != "rollout":
         assert sum(episode.terminated for episode in episodes) == (buffer.dones - buffer.timeouts).sum()
 

@@ -49,7 +49,7 @@ def test_text_observations_and_dict_actions(tmp_path, data_format):
     rows = np.arange(6, dtype=np.float32).reshape(3, 2) / 9
     fields = {"rewards": [0.0, 1], "terminations": [False, True], "truncations": [False] * 2}
     fields["observations"] = {"mission": ["lift"] * 3, "pos": rows, "speed": -rows}
-    infos = {"success": np.array([True, False, False])}  # the first is that of the reset
+    infos = {"success": [True, False, False]}  # the first is that of the reset
     storage.update_episodes(
         [EpisodeBuffer(**fields, actions={"base": rows[1:], "arm": rows[:2]}, infos=infos)]
     )

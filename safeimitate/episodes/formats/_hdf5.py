@@ -63,7 +63,8 @@ class Hdf5:
         dataset = self._h5py.Dataset(self._h5py.h5d.open(self._file.id, name.encode()), readonly=True)
         self._bytes += math.prod(dataset.shape[not whole :]) * dataset.dtype.itemsize
         check_size(self._bytes, "The declared data")
-        if all(dataset.shape) and (dataset.external or not dataset.id.get_storage_size()):
+        scattered = all(dataset.shape) and dataset.id.get_offset() is None  # the next test is slow
+        if scattered and (dataset.external or not dataset.id.get_storage_size()):
             raise ValueError(f"{name} has shape {dataset.shape}, but its data are not in this file.")
         return dataset
 

@@ -22,7 +22,7 @@ def from_trajectory(trajectory: Any) -> Episode:
     if hasattr(observations, "unwrap"):  # DictObs
         observations = observations.unwrap()
     infos = getattr(trajectory, "infos", None)
-    infos = infos if isinstance(infos, list | np.ndarray) else None  # a lazy one would be unpickled
+    infos = list(infos) if isinstance(infos, list | np.ndarray) else None  # a lazy one unpickles
     return Episode(observations, trajectory.acts, getattr(trajectory, "rews", None), infos=infos)
 
 

@@ -1,29 +1,31 @@
 """Arrays with two leading axes: (episodes, steps, ...), or (steps, environments, ...) as in SB3's buffers."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from .._tree import leaves, map_leaves
-from ._boundaries import ENDINGS, as_flags
+from ._roles import ENDINGS, as_flags
 
 _MARKS = (*ENDINGS, "lasts", "firsts")
 _SAMPLE = 256  # rows of each axis
+_MOST_ENVIRONMENTS = 32
 
 
 def flattened(fields: dict[str, Any]) -> dict[str, Any]:
     """The fields with one row per step, episode after episode."""
     if not _is_stacked(fields):
-        return fields
-    marks = [as_flags(fields[role], role) for role in _MARKS if np.ndim(fields.get(role)) > 1]
+        flagged = fields.keys() & ENDINGS and not fields.keys() & {"episode", "ends", "lengths"}
+        return _written(fields) if flagged else fields
+    marks = [as_flags(fields[role], role) for role in _MARKS if np.ndim(fields.get(role, 0)) > 1]
     count, steps = fields["actions"].shape[:2]
     lengths = fields.pop("lengths", None)
     if lengths is None and _time_is_first(fields, marks):
         for name, array in leaves(fields, "The field "):
             if array.shape[1:2] != (steps,):
                 raise ValueError(f"{name} has shape {array.shape}, but needs (steps, environments, ...).")
-        unwritten = _unwritten(fields, marks)
-        fields = map_leaves(lambda array: array[: len(array) - unwritten].swapaxes(0, 1), fields)
+        fields = map_leaves(lambda array: array.swapaxes(0, 1), _written(fields))
         count, steps = fields["actions"].shape[:2]
         ends = np.logical_or.reduce([np.zeros((count, steps), bool), *_ends(fields)])
         # The last row of one environment is not followed by the first of the next.
@@ -56,7 +58,7 @@ def _is_stacked(fields: dict[str, Any]) -> bool:
     if shape[1] == 1:  # one environment, or one number per action
         return len(shape) > 2 and all(array.shape[1:2] == (1,) for array in observations)
     if per_step := [fields[role] for role in fields.keys() & {"rewards", *_MARKS}]:
-        return any(array.shape[:2] == shape[:2] for array in per_step)
+        return all(array.shape[:2] == shape[:2] for array in per_step)
     return not (len(fields.get("episode", ())) > len(np.unique(fields.get("episode", ())))) and all(
         array.ndim > 2 and np.subtract(array.shape[:2], shape[:2]).tolist() in ([0, 0], [0, 1], [1, 0])
         for array in observations
@@ -66,7 +68,9 @@ def _is_stacked(fields: dict[str, Any]) -> bool:
 def _ends(fields: dict[str, Any]) -> list[np.ndarray]:
     """For each kind of flag, the steps that end an episode, shape (rows, steps)."""
     shape = fields["actions"].shape[:2]
-    flags = {role: as_flags(fields[role], role) for role in _MARKS if np.shape(fields.get(role))[:2] == shape}
+    flags = {
+        role: as_flags(fields[role], role) for role in _MARKS if np.shape(fields.get(role, 0))[:2] == shape
+    }
     return [np.roll(values.reshape(shape), -(role == "firsts"), axis=1) for role, values in flags.items()]
 
 
@@ -77,21 +81,41 @@ def _time_is_first(fields: dict[str, Any], marks: list[np.ndarray]) -> bool:
         return steps == 1 or len(seen) > count
     if marks and all(ends[:, -1].all() and not ends[:, :-1].any() for ends in _ends(fields) if ends.any()):
         marks = []
-    sample = seen[:_SAMPLE, :_SAMPLE].astype(float)
-    sample = np.nan_to_num(sample / (sample.std(axis=(0, 1)) + 1e-12))
-    (near, far), (across, further) = _distances(sample), _distances(sample.swapaxes(0, 1))
+    sample = _scaled(seen[:_SAMPLE, :_SAMPLE], (0, 1))
+    (near, far), (across, further) = _distances(sample, (1, 4)), _distances(sample.swapaxes(0, 1), (1, 4))
     # Similar episodes are close too, but only in time do the neighbours lie closer than the others.
     return near < 0.7 * across and (any(map(np.any, marks)) or (far > 1.2 * near and further < 1.2 * across))
 
 
-def _distances(sample: np.ndarray) -> list[float]:
-    """The mean distance between rows that are one apart, and up to four."""
-    lags = [min(lag, len(sample) - 1) for lag in (1, 4)]
+def _scaled(sample: np.ndarray, axes: Any) -> np.ndarray:
+    sample = np.nan_to_num(sample.astype(float), posinf=0, neginf=0)
+    return sample / (sample.std(axis=axes) + 1e-12)
+
+
+def _distances(sample: np.ndarray, lags: Iterable[int]) -> list[float]:
+    """The mean distance between rows that lie each lag apart, or as far as there are rows."""
+    lags = [min(lag, len(sample) - 1) for lag in lags]
     return [float(np.abs(sample[lag:] - sample[:-lag]).mean()) if lag else np.inf for lag in lags]
 
 
-def _unwritten(fields: dict[str, Any], marks: list[np.ndarray]) -> int:
-    """How many rows at the end of a buffer are still zeros."""
-    arrays = [array for _, array in leaves((fields["observations"], fields["actions"], *marks), "")]
-    written = [array.reshape(len(array), -1).any(axis=1) for array in arrays]
-    return min((int(rows[::-1].argmax()) for rows in written if rows.any()), default=0)
+def _written(fields: dict[str, Any]) -> dict[str, Any]:
+    """The fields without the rows at the end of a buffer that are still zeros in all of them."""
+    rows, arrays = len(fields["actions"]), [array for _, array in leaves(fields, "")]
+    if any(len(array) != rows or array[-1:].any() for array in arrays):
+        return fields
+    written = np.logical_or.reduce([array.reshape(rows, -1).any(axis=1) for array in arrays])
+    return map_leaves(lambda array: array[: rows - written[::-1].argmax()], fields)
+
+
+def check_one_environment(observations: Any, episodes: int) -> None:
+    """Refuse rows that take turns among environments, as a buffer's do once it is reshaped."""
+    seen = min((array for _, array in leaves(observations, "")), key=np.ndim)
+    # Episodes that repeat one another lie further apart than these lags.
+    lags = range(1, min(_MOST_ENVIRONMENTS + 1, len(seen) // episodes * 3 // 4))
+    if len(seen) >= _SAMPLE and seen.ndim < 3 and len(lags) > 1:
+        distances = _distances(_scaled(seen[:_SAMPLE], 0), lags)
+        if min(distances) < distances[0] / 2:
+            raise ValueError(
+                f"Its rows seem to take turns among {np.argmin(distances) + 1} environments. Save the arrays "
+                "with shape (steps, environments, ...), or add an episode column."
+            )

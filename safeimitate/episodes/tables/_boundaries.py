@@ -6,20 +6,12 @@ import numpy as np
 
 from .._options import Options
 from .._tree import leaves, map_leaves
+from ._axes import check_one_environment
 from ._jumps import check_boundaries, check_resets_marked, jumps, true_ends
 from ._order import in_order, order_rows
+from ._roles import ENDINGS
 
-ENDINGS = ("terminated", "truncated", "done")
 _ROWS_CHECKED = 2**15
-
-
-def as_flags(values: np.ndarray, name: str) -> np.ndarray:
-    """Booleans from flags that may be floats or have shape (N, 1). A blank is False."""
-    if values.dtype == bool:
-        return values
-    if not ((values == 0) | (values == 1) | (values != values)).all():
-        raise ValueError(f"{name} must hold only 0 and 1, or False and True.")
-    return values == 1
 
 
 def arrange(fields: dict[str, Any], options: Options, clock: str | None) -> tuple[Any, np.ndarray, list[Any]]:
@@ -86,20 +78,22 @@ def _stated_stops(fields: dict[str, Any]) -> np.ndarray:
 def _flagged_stops(fields: dict[str, Any], options: Options) -> np.ndarray:
     rows, flags = len(fields["actions"]), {role: fields[role] for role in ENDINGS if role in fields}
     observed = {len(array) for _, array in leaves(fields["observations"], "")}
-    ends = fields.get("lasts", np.roll(fields["firsts"], -1) if "firsts" in fields else _restarts(fields))
-    stated = ends is not None
-    if not stated:
-        ends = np.logical_or.reduce([np.zeros(rows, bool), *flags.values()])
+    marks = fields.get("lasts", np.roll(fields["firsts"], -1) if "firsts" in fields else _restarts(fields))
+    stated = marks is not None
+    ends = np.logical_or.reduce([np.zeros(rows, bool), *flags.values()]) if marks is None else marks
     broken = breaks(fields) if "next_observations" in fields else np.zeros(rows, bool)
     broken &= np.count_nonzero(broken) <= rows / 2  # otherwise the rows are shuffled, which is refused later
-    if observed == {rows} and ends[:-1].any() and (jumped := jumps(fields["observations"])) is not None:
+    if observed == {rows} and ends[:-1].any():
+        if (jumped := jumps(fields["observations"])) is None:
+            check_one_environment(fields["observations"], int(ends.sum()))
+            jumped = np.zeros(rows, bool)
         if stated:
             check_resets_marked(ends, jumped, "marks of first and last steps")
         else:
-            ends = true_ends(flags, jumped | broken)
+            ends = true_ends(flags, fields["observations"], jumped | broken)
             fields |= flags
     # Time-outs may not have been recorded, and a ring buffer's newest row is followed by its oldest.
-    if not (stated or np.any(fields.get("truncated"))) or not (ends & ~broken)[:-1].any():
+    if not (stated or np.any(fields.get("truncated", False))) or not (ends & ~broken)[:-1].any():
         ends = ends | broken
     if not (ends.any() or observed == {rows + 1} or options.in_folder):
         raise ValueError(

@@ -11,13 +11,15 @@ from .._tree import leaves
 _SAMPLE, _WATCHED, _BLOCK = 256, 8, 2**12  # rows, sensors, rows
 _SUDDEN = 4  # times the moves around it
 _FEWEST = 3  # rows that must agree before they count as evidence
+_SHORT = 10  # steps
 _SHIFTED = {-1: "are one row late", 1: "are one row early"}
 
 
-def jumps(observations: Any) -> np.ndarray | None:
+def jumps(observations: Any, faint: bool = False) -> np.ndarray | None:
     """For each row, whether smooth sensors then leap, as at a reset. None if no sensor is smooth.
 
-    A bump or a fault can look the same, so one jump proves nothing. Only their pattern is used.
+    A bump or a fault can look the same, so one jump proves nothing. Only their pattern is used. With
+    ``faint``, any unusual move counts, which is enough where a flag is set too.
     """
     parts = [array.reshape(len(array), -1) for _, array in leaves(observations, "") if array.ndim <= 2]
     if not parts or len(parts[0]) < 4 * _FEWEST:
@@ -32,23 +34,25 @@ def jumps(observations: Any) -> np.ndarray | None:
         watched = np.argsort(roughness)[: min(_WATCHED, np.count_nonzero(roughness < 0.5))]
         if not len(watched):
             return None
-        least, jumped = np.maximum(_SUDDEN * usual, spread / 2)[watched], np.zeros(last + 1, bool)
+        sudden, jumped = _SUDDEN / (1 + faint), np.zeros(last + 1, bool)
+        least = np.maximum(sudden * usual, 0 if faint else spread / 2)[watched]
         kind = np.result_type(values, np.float32)
         for start in range(0, last, _BLOCK):
             moves = np.abs(np.diff(values[start : start + _BLOCK + 1].T[watched].astype(kind, copy=False)))
             jumped[start : start + moves.shape[1]] = (moves > least[:, None]).any(axis=0)
         around = (np.flatnonzero(jumped)[:, None] + np.arange(-2, 4)).clip(0, last)
         moves = np.abs(np.diff(values[around[..., None], watched].astype(float), axis=1))
-        leaps = moves[:, 2] > np.maximum(least, _SUDDEN * moves[:, [0, 1, 3, 4]].max(axis=1))
-    jumped[jumped] = leaps.sum(axis=1) >= 1 + (len(watched) > 4)
+        leaps = moves[:, 2] > np.maximum(least, sudden * moves[:, [0, 1, 3, 4]].max(axis=1))
+    jumped[jumped] = leaps.sum(axis=1) >= 1 + (len(watched) > 4 and not faint)
     return jumped
 
 
-def true_ends(flags: dict[str, np.ndarray], jumped: np.ndarray) -> np.ndarray:
+def true_ends(flags: dict[str, np.ndarray], observations: Any, jumped: np.ndarray) -> np.ndarray:
     """The rows after which the system was reset. ``flags`` that are out of step are moved in place."""
     none = np.zeros_like(jumped)
     timeout = flags.get("truncated", none)
-    terminal = _resets((flags.get("terminated", none) | flags.get("done", none)) & ~timeout, timeout, jumped)
+    terminal = (flags.get("terminated", none) | flags.get("done", none)) & ~timeout
+    terminal = _resets(terminal, timeout, observations, jumped)
     marked = terminal | timeout
     if np.count_nonzero(jumped & ~marked) < _FEWEST:
         return marked
@@ -96,7 +100,7 @@ def check_boundaries(ends: np.ndarray, flags: dict[str, np.ndarray], jumped: np.
             )
 
 
-def _resets(terminal: np.ndarray, timeout: np.ndarray, jumped: np.ndarray) -> np.ndarray:
+def _resets(terminal: np.ndarray, timeout: np.ndarray, observations: Any, jumped: np.ndarray) -> np.ndarray:
     """The terminal flags that end an episode. In D4RL's mazes they only say that the goal is near."""
     count, repeated = np.count_nonzero(terminal), terminal & np.roll(terminal, -1) & ~jumped
     periods = np.diff(np.flatnonzero(timeout), prepend=-1)
@@ -104,9 +108,14 @@ def _resets(terminal: np.ndarray, timeout: np.ndarray, jumped: np.ndarray) -> np
     unmoved = len(periods) >= _FEWEST and not np.ptp(periods) and np.count_nonzero(jumped) >= len(periods) / 2
     if unmoved and np.count_nonzero(terminal & jumped) < count / 4:
         return terminal & jumped
-    if np.count_nonzero(repeated) < max(_FEWEST, count / 4):
+    last = terminal & ~repeated
+    # Episodes of one step are at home among short ones only.
+    short = len(terminal) - count < _SHORT * np.count_nonzero(last | timeout) and not (last & jumped).any()
+    if short or np.count_nonzero(repeated) < max(_FEWEST, count / 4):
         return terminal
-    return terminal & (jumped if timeout.any() or (terminal & jumped).any() else ~repeated)
+    if (faint := jumps(observations, faint=True)) is None:
+        faint = jumped
+    return last & (faint | jumped) if timeout.any() or (last & jumped).any() else last
 
 
 def _time_limit(terminal: np.ndarray, timeout: np.ndarray, jumped: np.ndarray) -> np.ndarray:
@@ -128,4 +137,4 @@ def _disagreements(ends: np.ndarray, jumped: np.ndarray) -> int:
 
 def _explains_better(ends: np.ndarray, marked: np.ndarray, jumped: np.ndarray) -> bool:
     new, old = _disagreements(ends, jumped), _disagreements(marked, jumped)
-    return new <= old / 2 and np.count_nonzero(ends & jumped & ~marked) >= _FEWEST
+    return bool(new <= old / 2 and np.count_nonzero(ends & jumped & ~marked) >= _FEWEST)

@@ -4,6 +4,8 @@ import dataclasses
 import re
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from .._names import listed, matching, natural, plain, select
 from .._options import Options
 from .._outcome import flag_kind
@@ -39,6 +41,7 @@ _ANNOTATION = re.compile(  # the first choice is no name at all
     r"|(obs|act|observation|action)s?_(.*_)?(next|prev|probs?|logp|mask|space|names|mean|std|is_pad)(_?\d+)?"
     r"|actions?_(abs|dict_.*|dist_inputs)|base_action_t265"
 )
+ENDINGS = ("terminated", "truncated", "done")
 COUNTERS = {"id", "index", "row", "level_0", "seed", "task_index", "task_id", *_ALIASES["step"].split()}
 """Names of bookkeeping that a sensor may have too, as the current Id of a motor does."""
 
@@ -113,6 +116,13 @@ def assign_roles(names: Sequence[str], options: Options, notes: Sequence[str] = 
     if not families["actions"]:
         raise ValueError(f"No actions found among {listed(names)}. Name them with action_columns.")
     return Roles(single, families, list(free), episode_keys, named)
+
+
+def as_flags(values: np.ndarray, name: str) -> np.ndarray:
+    """Booleans from flags that may be floats. A blank is False."""
+    if values.dtype != bool and not ((values == 0) | (values == 1) | (values != values)).all():
+        raise ValueError(f"{name} must hold only 0 and 1, or False and True.")
+    return values == 1
 
 
 def could_be_temperature(name: str) -> bool:

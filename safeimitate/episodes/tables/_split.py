@@ -9,7 +9,8 @@ from .._episode import ColumnInfos, Episode, naming, non_finite, siblings, slice
 from .._options import KEEP_NAN, Options
 from .._outcome import flag_kind, flag_values, outcomes
 from .._tree import all_finite, append_row, leaves, map_leaves, pick
-from ._boundaries import ENDINGS, arrange, as_flags, breaks, check_stops
+from ._boundaries import arrange, breaks, check_stops
+from ._roles import ENDINGS, as_flags
 
 _FLAGS = (*ENDINGS, "lasts", "firsts")
 _PER_EPISODE = ("ends", "lengths", "infos")
