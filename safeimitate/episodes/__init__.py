@@ -3,8 +3,9 @@
 from ..policies import Policy, as_policy
 from ._convert import as_episodes, save_episodes
 from ._episode import Episode, check_finite, naming, non_finite
-from ._load import check_replaceable, load_episodes
+from ._load import load_episodes
 from ._names import comparable
+from ._recognise import check_replaceable
 from ._record import snapshot
 from ._rollout import digest_rollout, rollout, same_steps
 from ._seeds import reset_seeds

@@ -6,8 +6,9 @@ from typing import Any
 
 from ._episode import Episode, naming
 from ._folder import check_alike
-from ._load import check_replaceable, load_episodes
+from ._load import load_episodes
 from ._options import Options
+from ._recognise import check_replaceable
 from .formats._imitation import from_trajectory
 from .formats._minari import FIELDS, from_minari
 from .formats._saved import write_saved

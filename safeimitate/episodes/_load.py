@@ -11,10 +11,11 @@ from typing import Any, Literal, cast
 
 import numpy as np
 
-from .._archive import ZIP, first_bytes, is_pickle, reading, saved_kind
+from .._archive import ZIP, first_bytes, reading
 from ._episode import ColumnInfos, Episode
 from ._folder import aligned, check_alike, entries
 from ._options import TEXT, Options
+from ._recognise import BINARY_LOGS, HDF5, JSON_LINES, PARQUET, head, is_log
 from ._record import check_predicate, outcome
 from .formats._arrow import read_arrow, read_parquet
 from .formats._hdf5 import Hdf5, optional
@@ -24,21 +25,11 @@ from .formats._lerobot import is_lerobot, read_lerobot
 from .formats._minari import minari_folder, read_minari
 from .formats._npz import read_zip
 from .formats._robomimic import read_demos
-from .formats._text import EncodingError, open_text
 from .formats._unread import unread
 from .formats._zarr import is_zarr, read_zarr
 from .tables._arrays import from_arrays
-from .tables._roles import names_actions
 from .tables._rows import from_rows
 from .tables._table import from_log
-
-_HDF5, _PARQUET, _ARROW = b"\x89HDF\r\n\x1a\n", b"PAR1", (b"ARROW1", b"\xff\xff\xff\xff")
-_BINARY_LOGS = (ZIP, _HDF5, _PARQUET, *_ARROW)
-_LOGS = {".csv", ".tsv", ".npz", ".h5", ".hdf5", ".parquet", ".arrow", ".feather"}
-_JSON_LINES = {".jsonl", ".ndjson"}
-_TEXTS = {".csv", ".tsv", ".txt", ".log", ".dat", *_JSON_LINES}
-_NOTES = {".md", ".rst", ".py", ".ipynb", ".json", ".yaml", ".yml", ".html"}
-_NOT_LOGS = {*_NOTES, ".zip", ".xlsx", ".pt", ".pth"}
 
 
 def load_episodes(
@@ -131,16 +122,16 @@ def _read_file(path: Path, options: Options) -> list[Episode]:
     start = first_bytes(path)
     if not start:
         raise ValueError("It is empty.")
-    if start.startswith(_BINARY_LOGS):
+    if start.startswith(BINARY_LOGS):
         options.refuse("a file that is not text", *TEXT)
         if start.startswith(ZIP):
             return read_zip(path, options)
-        if start == _HDF5:
+        if start == HDF5:
             return _read_hdf5(path, options)
-        return from_rows(read_parquet(path) if start.startswith(_PARQUET) else read_arrow(path), options)
-    if message := unread(path, _start(path)):
+        return from_rows(read_parquet(path) if start.startswith(PARQUET) else read_arrow(path), options)
+    if message := unread(path, head(path)):
         raise ValueError(message)
-    if path.suffix.lower() in _JSON_LINES or re.match(rb'(\xef\xbb\xbf)?\s*{\s*"', _start(path)):
+    if path.suffix.lower() in JSON_LINES or re.match(rb'(\xef\xbb\xbf)?\s*{\s*"', head(path)):
         return from_rows(read_json_lines(path, options), options)
     from .formats._csv import CsvLog  # which imports pyarrow
 
@@ -180,62 +171,12 @@ def _unless_success_is_unset(episodes: list[Episode], options: Options) -> list[
 
 def _read_folder(folder: Path, options: Options) -> list[Episode]:
     paths = list(entries(folder))
-    logs = [path for path in paths if _is_log(path, options)]
+    logs = [path for path in paths if is_log(path, options)]
     # With no log in sight, reading another recording gives the message on what to do with it.
-    logs = logs or [path for path in paths if path.suffix in _JSON_LINES or unread(path, _start(path))]
-    texts = {path for path in logs if path.is_file() and not _start(path).startswith(_BINARY_LOGS)}
+    logs = logs or [path for path in paths if path.suffix in JSON_LINES or unread(path, head(path))]
+    texts = {path for path in logs if path.is_file() and not head(path).startswith(BINARY_LOGS)}
     binary = dataclasses.replace(options, decimal=None, encoding=Options.encoding) if texts else options
     episodes = []
     for path in logs:
         episodes += _read(path, options if path in texts else binary, path.relative_to(folder).as_posix())
     return aligned(episodes)
-
-
-def check_replaceable(path: str | os.PathLike[str], kind: str | None = None, force: bool = False) -> None:
-    """Refuse to write over a monitor or data, unless it is a saved file of that ``kind``."""
-    found = saved_kind(path) or ("other" if _holds_data(Path(path)) else None)
-    if found not in (None, kind) and not force:
-        held = "a monitor" if found == "monitor" else "episodes or other data"
-        raise ValueError(f"{path} holds {held}. Choose another name, or pass force=True to replace it.")
-
-
-def _holds_data(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    start = _start(path)
-    if is_pickle(start) or start.startswith((np.lib.format.MAGIC_PREFIX, *_BINARY_LOGS)):
-        return True
-    # A certificate is JSON under any name, and its sentences can pass for column names.
-    named_as_log = path.suffix.lower() in (".csv", ".tsv", ".txt")
-    return named_as_log and not start.startswith(b"{") and _names_actions(path, Options())
-
-
-def _start(path: Path) -> bytes:
-    """Unlike `first_bytes`, for a file of any size, since it may never be read."""
-    with open(path, "rb") as file:
-        return file.read(512)
-
-
-def _is_log(path: Path, options: Options) -> bool:
-    """A file named like a log must load, even if damaged; notes, models and videos are passed over."""
-    suffix = path.suffix.lower()
-    if path.is_dir() or suffix in _LOGS:
-        return True
-    if path.name.endswith(".zarr.zip"):
-        return True
-    if suffix in _NOT_LOGS or path.name.upper().startswith(("README", "LICEN")):
-        return False
-    return _start(path).startswith(_BINARY_LOGS) or _names_actions(path, options)
-
-
-def _names_actions(path: Path, options: Options) -> bool:
-    """Whether a text file begins like a log. One in another encoding may, so it is not passed over."""
-    from .formats._csv import find_header
-
-    try:
-        with open_text(path, options) as file:
-            if path.suffix.lower() in _JSON_LINES:
-                return names_actions(re.findall(r'"([^"]+)"\s*:', file.readline()), options)
-            return names_actions(find_header(file, options).names, options)
-    except ValueError as error:
-        return isinstance(error, EncodingError) and path.suffix.lower() in _TEXTS

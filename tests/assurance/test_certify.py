@@ -40,6 +40,20 @@ def test_the_bound_is_exact_and_the_seeds_are_paired(monitor):
     assert guarded.handed_over == guarded.intrusion == guarded.alarm_rate == found.chosen.alarm_rate
 
 
+class ReportsSuccess(gym.Wrapper):
+    def step(self, action):
+        *step, info = self.env.step(action)
+        return *step, {"is_success": step[3] and not info["failure"]}
+
+
+def test_success_counts_as_failure_does_and_a_halt_is_neither(monitor):
+    env = ReportsSuccess(Ledge())
+    assert certify(monitor, env=env).chosen.failures == certify(monitor).chosen.failures
+    failed = [si.evaluate(each, walk, None, monitor, 50, seed=0).rows["failed"] for each in (env, Ledge())]
+    assert failed[0].equals(failed[1]) and failed[0].any()
+    assert certify(monitor.at_level(1.0), si.Halt(), env=env, halt_is_safe=True).chosen.failure_rate == 0
+
+
 def test_halting_at_once_is_safe_only_if_declared(monitor):
     always = monitor.at_level(1.0)
     found = certify(always, si.Halt())

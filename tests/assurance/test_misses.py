@@ -3,6 +3,7 @@ import pytest
 
 import safeimitate as si
 from experiments._ledge import Ledge, Risk, cut_off, episode_at, failures, walk
+from safeimitate.assurance._outcome import failure_step
 
 
 def test_the_level_is_the_lowest_that_announces_enough(monitor, tmp_path):
@@ -38,11 +39,17 @@ def test_failures_that_look_nominal_cost_everything(monitor):
         assert si.calibrate_misses(monitor, [episode_at(0.0, True)], 0.5, 1).false_alarms == 1
 
 
+def test_a_failure_flag_on_every_row_of_a_log_dates_nothing():
+    episode = si.Episode(np.zeros((4, 1)), np.zeros(4), infos=[{"failed": 1}] * 4)
+    assert failure_step(episode) == 3 and failure_step(episode.replace(seed=0)) == 0
+    assert failure_step(episode.replace(infos=[{"failed": t > 1} for t in range(4)])) == 2
+
+
 def test_what_cannot_be_promised_is_refused(monitor):
     episodes = failures(20, np.random.default_rng(0))
     own = si.rollout(Ledge(), walk, 100, seed=9)
     halted = si.rollout(si.SafetyWrapper(Ledge(), monitor.at_level(1.0), si.Halt()), walk, 1)
-    trained = si.rollout(Ledge(), walk, 30, seed=0)
+    trained = si.rollout(Ledge(), walk, 30, seed=0, failed=lambda _: True)
     for arguments, message in [
         ((episodes, 0.01, 1), "at least 99 failed episodes, got 20"),
         ((episodes, 0.1, 1, 0.95), "at least 29 failed episodes"),

@@ -108,6 +108,8 @@ def test_certify_exits_by_its_target(files, run):
 def test_mistakes_get_a_message_and_change_nothing(files, run):
     Path("model.zip").write_bytes(pickle.dumps([1]))
     Path("odd.csv").write_text("episode,a,b\n0,1,2\n", encoding="utf-8")
+    Path("latin.csv").write_text("episode,é,action\n0,1,2\n", encoding="cp1252")
+    Path("log.jsonl").write_text('{"x": 1, "action": 2}', encoding="utf-8")
     Path("cut.si").write_bytes(Path("m.si").read_bytes()[:5000])
     os.link("m.si", "hard.si")
     os.symlink("both.npz", "soft.html")
@@ -130,6 +132,10 @@ def test_mistakes_get_a_message_and_change_nothing(files, run):
         "calibrate m.si -o x.si": "either recorded",
         "calibrate m.si logs -o x.si --policy mine:expert": "--policy is for rollouts",
         "calibrate m.si logs -o x.si": "at least 19",
+        f"{rolling} Pendulum-v1 --action-columns u": "--action-columns is for files",
+        "info both.npz --step-column t": "--step-column does not apply",
+        "info latin.csv": "--encoding cp1252",
+        "report m.si logs -o log.jsonl": "holds episodes",
         f"{rolling} Pendulum-v1 -n 5": "Raise --episodes",
         f"{rolling} Pendulum-v1 --alpha nan": "alpha",
         f"{rolling} Pendulm-v1": "Cannot make",

@@ -50,6 +50,13 @@ def check(monitor, episode):
     assert monitor.score(episode.replace(observations=observations)).alarm[5]
 
 
+def test_diffusion_policy(shared, examples, run):
+    pytest.importorskip("zarr")
+    link("pusht.zarr", shared / "data/real/pusht.zarr")
+    episode = si.load_episodes("pusht.zarr", observation_columns="state")[0]
+    check(follow(examples("recipes.md", "Diffusion Policy"), run), episode)
+
+
 def test_every_public_file_has_a_recipe(shared):
     assert {*RECIPES, *COPIES} == set(json.loads((shared / "data/demos/expected.json").read_bytes()))
 

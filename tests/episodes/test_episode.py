@@ -10,6 +10,11 @@ from safeimitate.episodes import Episode, as_episodes, check_finite
 OBS, ACTS = np.arange(8.0).reshape(4, 2), np.array([0, 1, 0])
 
 
+def test_text_in_a_dict_is_no_sensor():
+    episode = Episode([{"mission": "lift", "x": [0.5]}, {"mission": "lift", "x": [0.7]}], [1])
+    assert list(episode.observations) == ["x"]
+
+
 def test_per_step_trees_are_stacked_and_given_back():
     steps = [{"goal": np.array([t, -t]), "arm": (t, {"grip": 0.5 * t})} for t in range(4)]
     episode = Episode(steps, ACTS)

@@ -34,6 +34,7 @@ WRITERS = {
     "parquet": FRAME.to_parquet,
     "arrow": FRAME.to_feather,
     "csv": FRAME.to_csv,
+    "json": lambda path: FRAME.to_json(path, orient="records", lines=True),
 }
 
 

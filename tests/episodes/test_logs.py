@@ -73,12 +73,15 @@ def test_one_log_spelled_many_ways(load, text):
         (LOG.replace("action", "u"), "No actions found among 'episode'.*action_columns"),
         (LOG.replace(",v,", ",x,"), "Several columns are named 'x'"),
         ("episode;x;action\n1;1,250;0\n", "two ways. Pass decimal"),
+        ("episode\tx\taction\n1\t1.250\t0\n", "two ways. Pass decimal"),
+        ("episode,x,action\n" + "1,1,0\n" * 9000 + '1,"1,250",0\n', "line 9002.*two ways"),
         ("episode,x,action\n1,0,left\n", "'action' must hold numbers, but line 2 has 'left'"),
         ("episode,x,action\n", "no rows"),
         (LOG.encode("utf-16"), "encoding='utf-16'"),
         ("version https://git-lfs\n", "Git LFS pointer"),
         ("", "empty"),
     ],
+    ids=lambda value: ascii(value[:30]),
 )
 def test_mistakes_are_named(load, text, message):
     with pytest.raises(ValueError, match=rf"log\.csv.*{message}"):

@@ -63,8 +63,11 @@ def test_json_lines_in_a_folder_and_with_a_mistake(tmp_path):
     lines(tmp_path / "tasks.jsonl", [{"task": "lift"}])
     lines(tmp_path / "run.jsonl", [{"arm": {"q": {"a": 1, "b": 2.5}}, "action": 0.5}] * 2)
     assert [e.sensor_names for e in load_episodes(tmp_path)] == [("arm.q.a", "arm.q.b")]
+    lines(tmp_path / "run.jsonl", [{"x": 1, "action": 0.5}, {"x": np.nan, "action": 1, "success": True}])
+    (episode,) = load_episodes(tmp_path, allow_nan=True)
+    assert np.isnan(episode.observations[1]) and episode.failed is False
     (tmp_path / "run.jsonl").write_text('{"x": 1, "action": 1}\n{"x": 1, "act')
-    with pytest.raises(ValueError, match=r"run\.jsonl.*one whole object on each line"):
+    with pytest.raises(ValueError, match=r"run\.jsonl. Line 2 is not JSON"):
         load_episodes(tmp_path)
 
 

@@ -127,8 +127,8 @@ def _parsed(cells: Any, name: str) -> np.ndarray:
     wrong = times.isna() & pc.not_equal(cells, "").to_numpy(zero_copy_only=False)
     if wrong.any():
         raise TextError(
-            f"{name!r} holds {cells[int(wrong.argmax())].as_py()[:40]!r}, which is neither a number nor a "
-            "time. Write times as 2026-01-31 10:45:03.950 or 10:45:03."
+            f"{name!r} holds {cells[int(wrong.argmax())].as_py()[:40]!r}, which is text but no time. "
+            "Write numbers without quotes, and times as 2026-01-31 10:45:03.950 or 10:45:03."
         )
     values = times.tz_localize(None).as_unit("ns").to_numpy(copy=True)
     if not dated.equals(text):  # a time of day starts anew at midnight
