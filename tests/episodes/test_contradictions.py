@@ -64,6 +64,10 @@ def test_time_outs_that_drift_or_are_missing(load):
     arrays, _ = approaches([51] * 12)
     with pytest.warns(UserWarning, match="miss the time limit"):
         assert sizes(load(arrays | {"timeouts": np.arange(612) % 50 == 49})) == [51] * 12
+    near = np.abs(arrays["observations"]).max(axis=1) < 0.5
+    with pytest.warns(UserWarning, match="miss the time limit"):
+        drifting = {"timeouts": np.arange(612) % 50 == 49, "terminals": near & (np.arange(612) > 51)}
+        assert sizes(load(arrays | drifting)) == [51] * 12
     lengths = [60, 35, 60, 60, 41, 60, 52, 60]
     arrays, last = approaches(lengths)
     last[last] = np.less(lengths, 60)

@@ -59,6 +59,12 @@ def test_a_step_or_an_episode_in_each_row(tmp_path, rows, to_parquet):
     assert content(load_episodes(path)) == expected
 
 
+def test_a_list_for_each_sensor_in_each_row(tmp_path):
+    rows = [{"episode": n, "x": [0.5, 0.7, 0.1], "y": [1, 2, 3], "action": [0, 1, 0]} for n in range(2)]
+    episodes = load_episodes(lines(tmp_path / "log", rows), observation_columns="*", episode_column="episode")
+    assert [(len(episode), list(episode.observations)) for episode in episodes] == [(3, ["x", "y"])] * 2
+
+
 def test_json_lines_in_a_folder_and_with_a_mistake(tmp_path):
     lines(tmp_path / "tasks.jsonl", [{"task": "lift"}])
     lines(tmp_path / "run.jsonl", [{"arm": {"q": {"a": 1, "b": 2.5}}, "action": 0.5}] * 2)
@@ -176,7 +182,7 @@ def test_an_option_that_cannot_be_obeyed_is_refused(tmp_path):
         (tmp_path / "imitation.npz", {"reward_column": "cost"}),
         (demos, {"episode_column": "run"}),
         (demos, {"encoding": "cp1252"}),
-        (nested, {"episode_column": False}),
+        (nested, {"episode_column": "run"}),
         (nested, {"decimal": ","}),
     ]:
         assert load_episodes(path)

@@ -53,6 +53,10 @@ def true_ends(flags: dict[str, np.ndarray], observations: Any, jumped: np.ndarra
     timeout = flags.get("truncated", none)
     terminal = (flags.get("terminated", none) | flags.get("done", none)) & ~timeout
     terminal = _resets(terminal, timeout, observations, jumped)
+    resets, confirmed = np.count_nonzero(terminal & jumped), np.count_nonzero(timeout & jumped)
+    if _is_regular(timeout) and resets >= _FEWEST and confirmed < np.count_nonzero(timeout) / 4:
+        timeout = flags["truncated"] = jumped & ~terminal
+        _warn("miss the time limit")
     marked = terminal | timeout
     if np.count_nonzero(jumped & ~marked) < _FEWEST:
         return marked
@@ -68,8 +72,7 @@ def true_ends(flags: dict[str, np.ndarray], observations: Any, jumped: np.ndarra
         return marked
     flags |= {role: np.roll(values, shifts[0] or 0) for role, values in flags.items()}
     flags["truncated"] = readings[shifts][1]
-    how = _SHIFTED.get(shifts[0] or shifts[1], "miss the time limit")
-    warnings.warn(f"The terminals and timeouts {how}, so episodes end where the state jumps.", stacklevel=2)
+    _warn(_SHIFTED.get(shifts[0] or shifts[1], "miss the time limit"))
     return ends
 
 
@@ -100,12 +103,20 @@ def check_boundaries(ends: np.ndarray, flags: dict[str, np.ndarray], jumped: np.
             )
 
 
+def _warn(how: str) -> None:
+    warnings.warn(f"The terminals and timeouts {how}, so episodes end where the state jumps.", stacklevel=2)
+
+
+def _is_regular(timeout: np.ndarray) -> bool:
+    """Whether time-outs keep one period. A reset between two would have started the time limit anew."""
+    periods = np.diff(np.flatnonzero(timeout), prepend=-1)
+    return len(periods) >= _FEWEST and not np.ptp(periods)
+
+
 def _resets(terminal: np.ndarray, timeout: np.ndarray, observations: Any, jumped: np.ndarray) -> np.ndarray:
     """The terminal flags that end an episode. In D4RL's mazes they only say that the goal is near."""
     count, repeated = np.count_nonzero(terminal), terminal & np.roll(terminal, -1) & ~jumped
-    periods = np.diff(np.flatnonzero(timeout), prepend=-1)
-    # A reset would have started the time limit anew.
-    unmoved = len(periods) >= _FEWEST and not np.ptp(periods) and np.count_nonzero(jumped) >= len(periods) / 2
+    unmoved = _is_regular(timeout) and np.count_nonzero(jumped) >= np.count_nonzero(timeout) / 2
     if unmoved and np.count_nonzero(terminal & jumped) < count / 4:
         return terminal & jumped
     last = terminal & ~repeated

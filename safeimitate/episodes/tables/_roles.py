@@ -36,10 +36,10 @@ _TIME = re.compile(
 )
 _ANNOTATION = re.compile(  # the first choice is no name at all
     r"|unnamed_\d+|index_level_\d+|episode_(returns?|lengths?)|returns|advantages?|log_probs?|discounts?"
-    r"|rewards?|(infos?|complementary_info|metadata)(_.*)?|compress_len"
+    r"|rew(ard)?s?|(infos?|complementary_info|metadata)(_.*)?|compress_len"
     r"|(next|prev|proposed|processed)_(obs|act|observation|action)s?(_.*|\d+)?"
-    r"|(obs|act|observation|action)s?_(.*_)?(next|prev|probs?|logp|mask|space|names|mean|std|is_pad)(_?\d+)?"
-    r"|actions?_(abs|dict_.*|dist_inputs)|base_action_t265"
+    r"|(obs|act|observation|action)s?_(.*_)?(next|prev|mask|space|names|is_pad)(_?\d+)?"
+    r"|act(ion)?s?_(abs|dict_.*|(.*_)?(probs?|logp|mean|std|dist_inputs)(_?\d+)?)|base_action_t265"
 )
 ENDINGS = ("terminated", "truncated", "done")
 COUNTERS = {"id", "index", "row", "level_0", "seed", "task_index", "task_id", *_ALIASES["step"].split()}
@@ -121,7 +121,7 @@ def assign_roles(names: Sequence[str], options: Options, notes: Sequence[str] = 
 def as_flags(values: np.ndarray, name: str) -> np.ndarray:
     """Booleans from flags that may be floats. A blank is False."""
     if values.dtype != bool and not ((values == 0) | (values == 1) | (values != values)).all():
-        raise ValueError(f"{name} must hold only 0 and 1, or False and True.")
+        raise ValueError(f"{name} must hold only 0 and 1. Name a sensor among the observation_columns.")
     return values == 1
 
 

@@ -10,16 +10,15 @@ from .._options import Options
 from .._outcome import flag_kind
 from ._arrays import from_memory
 from ._log import Log, to_numpy
-from ._roles import Roles, assign_roles
+from ._roles import Roles, assign_roles, names_actions
 from ._table import from_log, infos
-
-_STEPS = ("steps", "transitions", "frames", "trajectory")
 
 
 def from_rows(log: Log, options: Options) -> list[Episode]:
     """Episodes from a Parquet, Arrow or JSON table."""
-    for name in set(_STEPS) & set(log.names):
-        if log.depth(name) == 1 and log.column(name).type.value_type.num_fields:
+    for name in log.names:
+        is_steps = log.depth(name) == 1 and log.column(name).type.value_type.num_fields
+        if is_steps and (name == "steps" or not names_actions(log.names, options)):
             return _from_steps(log, name, options)
     imitation = {"obs", "acts", "terminal", "infos"} <= set(log.names) and log.depth("acts")
     if imitation:  # whose terminal is true on time-outs too, and whose infos are pickled
@@ -32,38 +31,41 @@ def from_rows(log: Log, options: Options) -> list[Episode]:
 
 def _holds_lists(log: Log, roles: Roles) -> bool:
     """Whether rows are episodes. A step may hold vectors too, but has one reward, and its episode goes on."""
-    actions, sensors = roles.families["actions"][0], roles.families["observations"]
-    marks = {
-        role: log.depth(name) and log.lengths(name).max(initial=0) > 1 for role, name in roles.single.items()
-    }
-    if not log.depth(actions) or any(marks.values()):
-        return bool(log.depth(actions))
-    if (
-        marks.keys() - {"episode", "lengths", "terminated", "truncated"}
-        or not sensors
-        or log.depth(sensors[0]) < 2
-    ):
+    actions = roles.families["actions"][0]
+    sensors = list(filter(log.depth, roles.families["observations"] or roles.possible_sensors))
+    if not (log.depth(actions) and sensors):
         return False
-    distinct = all(len(np.unique(log.labels(key))) == len(log.table) for key in roles.episode_keys[:1])
-    return distinct and bool(np.isin(log.lengths(sensors[0]) - log.lengths(actions), (0, 1)).all())
+    if any(log.depth(name) and log.lengths(name).max(initial=0) > 1 for name in roles.single.values()):
+        return True
+    if roles.single.keys() - {"episode", "lengths", "terminated", "truncated"}:
+        return False
+    numbered = [len(np.unique(log.labels(key))) == len(log.table) for key in roles.episode_keys[:1]]
+    if not all(numbered) or not (log.depth(sensors[0]) > 1 or (numbered and len(log.table) > 1)):
+        return False
+    return bool(np.isin(log.lengths(sensors[0]) - log.lengths(actions), (0, 1)).all())
 
 
 def _from_steps(log: Log, name: str, options: Options) -> list[Episode]:
     """Each row holds a list of steps, and values that describe the episode."""
     import pyarrow as pa
 
-    options.refuse("a table with one episode in each row", "episode_column")
     table = pa.Table.from_struct_array(log.end_to_end(name))
     owners = np.repeat(np.arange(len(log.table)), log.lengths(name))
     notes = [other for other in log.names if other not in (name, *table.column_names)]
     for other in notes:
         table = table.append_column(other, log.column(other).take(owners))
-    steps = Log(table.append_column("(row)", [owners]))
-    return from_log(steps, dataclasses.replace(options, episode_column="(row)"), notes=notes)
+    if options.episode_column is None:
+        table, options = (
+            table.append_column("(row)", [owners]),
+            dataclasses.replace(options, episode_column="(row)"),
+        )
+    return from_log(Log(table), options, notes=notes)
 
 
 def _from_lists(log: Log, roles: Roles, options: Options) -> list[Episode]:
     """Each row holds a list of observations, one of actions, and so on."""
+    if options.episode_column and len(np.unique(log.labels(roles.episode_keys[0]))) == len(log.table):
+        options = dataclasses.replace(options, episode_column=None)
     options.refuse("a table with one episode in each row", "episode_column")
     actions, arrays = roles.families["actions"][0], {}
     steps = log.lengths(actions)

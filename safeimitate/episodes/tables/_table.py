@@ -68,7 +68,7 @@ def from_log(
         _check_nothing_displaced(log, families["observations"], sensors)
     else:
         families["observations"] = _sensors(log, sensors, roles)
-    unused = [*roles.rest, *notes, *roles.families["observations"]]
+    unused = [*roles.rest, *notes, *roles.families["observations"], *filter(flag_kind, log.names)]
     fields["infos"] = infos(log, [name for name in unused if name not in families["observations"]])
     if not len(next(iter(families["actions"].values()))):
         raise ValueError("It has column names but no rows.")
@@ -85,7 +85,7 @@ def from_log(
 def infos(log: Log, names: list[str]) -> dict[str, np.ndarray]:
     """The columns that hold numbers, and outcomes in words."""
     columns = {}
-    for name in filter(None, names):
+    for name in filter(None, dict.fromkeys(names)):
         try:
             columns[name] = _writable(log.numbers(name))
         except ValueError:
