@@ -48,12 +48,10 @@ def to_labels(cells: Any, name: str, lines: np.ndarray) -> np.ndarray:
 
 def to_numbers(cells: Any, name: str, lines: np.ndarray, decimal: str | None) -> np.ndarray:
     """Integers or floats from a column of text, with NaN for blanks. Cells may be lists: ``[0.1, 0.2]``."""
-    plain = pc.replace_substring(cells, ",", ".") if decimal == "," and not _any(cells, r"\.") else cells
-    for kind in (pa.int64(), pa.float64())[: 1 + (decimal == "." or plain is not cells)]:
+    for kind in (pa.int64(), pa.float64()) if decimal == "." and not _any(cells[:100], r"^\+") else ():
         with suppress(pa.ArrowInvalid):
-            plain[:100].cast(kind)  # a failed cast is slow
-            if kind == pa.int64() or not _any(cells[:100], r"^\+\d+$"):  # Arrow takes +1 for a float
-                return plain.cast(kind).to_numpy(zero_copy_only=False, writable=True)
+            cells[:100].cast(kind)  # a failed cast is slow
+            return cells.cast(kind).to_numpy(zero_copy_only=False, writable=True)
     if cells[0].as_py().startswith(("[", "(")) and _any(cells, r"^\[|^\(.*,"):
         return _lists(cells, name, lines)
     text = pc.replace_substring(pc.utf8_lower(cells), "−", "-")

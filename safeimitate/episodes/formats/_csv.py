@@ -1,6 +1,7 @@
 """CSV logs, as programs and spreadsheets write them. The parser is Arrow's."""
 
 import csv
+import itertools
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -19,7 +20,7 @@ from ._text import open_text
 
 _DELIMITERS = ",;\t|"
 _IN_NUMBERS = f"0123456789.-+eE \n{_DELIMITERS}"
-_HEADER_WITHIN, _LONGEST_LINE, _SAMPLE = 100, 2**20, 2**15  # lines, characters, bytes
+_HEADER_WITHIN, _LONGEST_LINE, _SAMPLE = 100, 2**21, 200  # lines, characters, rows
 _NUMBERS, _TEXT = (pa.int64(), pa.float64()), pa.large_string()
 
 
@@ -37,12 +38,15 @@ class CsvLog(Log):
     def __init__(self, path: Path, options: Options) -> None:
         with open_text(path, options) as file:
             header = find_header(file, options)
-            body = file.read().encode()
-        self.names = [name for name in header.names if name]
-        labels = assign_roles(self.names, options).episode_keys
-        columns, self._lines, self._decimal = _columns(body, header, ["", *labels], options.decimal)
+            self.names = [name for name in header.names if name]
+            labels = ["", *assign_roles(self.names, options).episode_keys]
+            file.seek(0)
+            start = "".join(itertools.islice(file, header.line + _SAMPLE))
+            if len(start.splitlines()) == header.line:
+                raise ValueError("It has column names but no rows.")
+            columns, self._lines, self._decimal = _columns(path, start, header, labels, options)
         if not len(self._lines):
-            raise ValueError("It has column names but no rows.")
+            raise ValueError("It has only blank rows.")
         # A column with no name is a spreadsheet's empty margin, or the row numbers that pandas writes.
         for index, (name, column) in enumerate(zip(header.names, columns, strict=True)):
             if index and not name and pc.any(pc.not_equal(column, "")).as_py():
@@ -59,7 +63,7 @@ class CsvLog(Log):
 
 
 def find_header(file: TextIO, options: Options) -> Header:
-    """The first of the widest rows that name actions. The file is left at the row after it."""
+    """The first of the widest rows that name actions."""
     rows = []
     for number in range(1, _HEADER_WITHIN + 1):
         line = file.readline(_LONGEST_LINE)
@@ -75,27 +79,30 @@ def find_header(file: TextIO, options: Options) -> Header:
             "It is in no known format. A CSV log needs a row of column names, separated by commas, "
             "semicolons or tabs."
         )
-    header = max(rows, key=lambda row: (names_actions(row.names, options), sum(map(bool, row.names))))
-    file.seek(0)
-    for _ in range(header.line):
-        file.readline(_LONGEST_LINE)
-    return header
+    return max(rows, key=lambda row: (names_actions(row.names, options), sum(map(bool, row.names))))
 
 
 def _columns(
-    body: bytes, header: Header, labels: list[str], decimal: str | None
+    path: Path, start: str, header: Header, labels: list[str], options: Options
 ) -> tuple[list[Any], np.ndarray, str | None]:
     """Each column as numbers or as trimmed text, each row's line number, and the decimal mark."""
-    if header.delimiter == "," and decimal != ",":  # the usual log needs no detour through text
-        with suppress(pa.ArrowInvalid):
-            sample = _parse(body[: body.rfind(b"\n", 0, _SAMPLE) + 1], header, [])[0]
-            kinds = zip(header.names, (column.type for column in sample), strict=True)
+    body, commas = start.split("\n", header.line)[-1], header.delimiter == ","
+    all_text = [_TEXT] * len(header.names)
+
+    def parse(whole: bool, types: list[Any], mark: str = ".") -> tuple[list[Any], np.ndarray]:
+        source = pa.OSFile(str(path)) if whole else pa.BufferReader(start.encode())
+        quoted = '"' in body or types is all_text
+        return _parse(source, options.encoding if whole else "utf8", header, types, mark, quoted)
+
+    with suppress(pa.ArrowInvalid):  # the usual log, whose numbers are plain, needs no detour through text
+        obvious = "." if commas and '"' not in body else None
+        mark = options.decimal or obvious or decimal_mark(parse(False, all_text)[0], commas)
+        if mark and f"{header.delimiter}+" not in body:  # Arrow takes +1 for a float
+            kinds = zip(header.names, (column.type for column in parse(False, [], mark)[0]), strict=True)
             types = [kind if kind in _NUMBERS and name not in labels else _TEXT for name, kind in kinds]
             if pa.float64() in types:
-                columns, lines = _parse(body, header, types)
-                if decimal or decimal_mark([column for column in columns if column.type == _TEXT]) != ",":
-                    return columns, lines, "."
-    columns, lines = _parse(body, header, [_TEXT] * len(header.names))
+                return *parse(True, types, mark), mark
+    columns, lines = parse(True, all_text)
     blank = repeated = np.ones(len(lines), bool)
     for name, column in zip(header.names, columns, strict=True):
         if blank.any() or repeated.any():
@@ -103,35 +110,43 @@ def _columns(
             repeated = repeated & pc.equal(column, name).to_numpy(zero_copy_only=False)
     if not (kept := ~(blank | repeated)).all():
         columns, lines = [column.filter(kept) for column in columns], lines[kept]
-    return columns, lines, decimal or decimal_mark(columns, points_by_default=header.delimiter == ",")
+    return columns, lines, options.decimal or decimal_mark(columns, points_by_default=commas)
 
 
-def _parse(body: bytes, header: Header, types: Sequence[Any]) -> tuple[list[Any], np.ndarray]:
+def _parse(
+    source: Any, encoding: str, header: Header, types: Sequence[Any], mark: str, quoted: bool
+) -> tuple[list[Any], np.ndarray]:
     """The columns, of these types or of those that Arrow finds, and the lines that they hold."""
     skipped, ragged = [], []
 
     def on_odd_row(row: Any) -> str:
         if row.text.strip(f" \t\x1a{header.delimiter}") and not row.text.lstrip().startswith("#"):
             ragged.append(row)
-        skipped.append(row.number - 1)
+        skipped.append(row.number - header.line - 1)
         return "skip"
 
     keys = [str(index) for index in range(len(header.names))]
     kinds = dict(zip(keys, types, strict=False))
     table = pyarrow.csv.read_csv(
-        pa.py_buffer(body or b"\n"),
-        pyarrow.csv.ReadOptions(use_threads=False, column_names=keys, block_size=8 * _LONGEST_LINE),
+        source,
+        pyarrow.csv.ReadOptions(
+            use_threads=False,
+            column_names=keys,
+            skip_rows=header.line,
+            encoding=encoding,
+            block_size=_LONGEST_LINE,
+        ),
         pyarrow.csv.ParseOptions(
             delimiter=header.delimiter,
-            newlines_in_values=b'"' in body,
+            newlines_in_values=quoted,
             ignore_empty_lines=False,
             invalid_row_handler=on_odd_row,
         ),
-        pyarrow.csv.ConvertOptions(column_types=kinds, null_values=[], check_utf8=False),
+        pyarrow.csv.ConvertOptions(column_types=kinds, null_values=[], check_utf8=False, decimal_point=mark),
     )
     for row in ragged[:1] if types else ():
         raise ValueError(
-            f"Line {header.line + row.number} has {row.actual_columns} cells, but the column names on line "
+            f"Line {row.number} has {row.actual_columns} cells, but the column names on line "
             f"{header.line} have {len(keys)}: {row.text[:80]!r}. Repair or remove it."
         )
     columns = [pc.utf8_trim_whitespace(c).combine_chunks() if c.type == _TEXT else c for c in table.columns]
