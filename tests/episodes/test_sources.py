@@ -165,6 +165,8 @@ def test_a_name_alone_neither_hides_a_sensor_nor_makes_one(tmp_path):
     frame.to_csv(tmp_path / "a.csv")
     (episode,) = load_episodes(tmp_path / "a.csv")
     assert set(episode.sensor_names) == set(sensors) and set(episode.infos[0]) == set(notes)
+    asked = load_episodes(tmp_path / "a.csv", observation_columns="next_*")[0]
+    assert asked.sensor_names == ("next_gate", "next_Id")
     frame.assign(fault=0).to_csv(tmp_path / "a.csv")
     with pytest.warns(UserWarning, match="left out of the observations: 'fault'"):
         assert "fault" not in load_episodes(tmp_path / "a.csv")[0].sensor_names

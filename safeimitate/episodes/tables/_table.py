@@ -51,7 +51,8 @@ def from_log(
     guessing = not options.observation_columns
     usual = roles.families["observations"] if guessing else []
     candidates = roles.possible_sensors if guessing else roles.families["observations"]
-    candidates = [name for name in candidates if name in roles.named or not _is_record(log, name, fields)]
+    if guessing or "*" in options.observation_columns:
+        candidates = [name for name in candidates if name in roles.named or not _is_record(log, name, fields)]
     families = {
         role: {name: log.numbers(name) for name in (usual if role == "observations" else names)}
         for role, names in roles.families.items()
