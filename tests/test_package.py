@@ -60,7 +60,7 @@ LAYERS = [
     ["models", "statistic"],
     ["conformal"],
     ["episodes", "spaces", "detectors", "incongruence", "storage"],
-    ["_archive", "_pinned"],
+    ["policies", "_archive", "_pinned"],
     ["_compile"],
 ]
 

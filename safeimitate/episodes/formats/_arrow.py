@@ -1,0 +1,40 @@
+"""Parquet and Arrow files."""
+
+from pathlib import Path
+
+from ..._archive import check_size, first_bytes
+from ..tables._log import Log
+
+_ROWS_AT_ONCE = 2**14  # read whole, a column of lists passes through buffers several times its size
+
+
+def read_parquet(path: Path) -> Log:
+    """The table in a Parquet file, without the columns that hold bytes, such as images."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    file = pq.ParquetFile(path, page_checksum_verification=True)
+    metadata = file.metadata
+    # Column chunks would give exact sizes, but pyarrow aborts the process when asked for a damaged one.
+    size = sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
+    check_size(max(size, 8 * metadata.num_rows * metadata.num_columns), "The declared data")
+    fields = [
+        field for field in Log(file.schema_arrow.empty_table()).table.schema if field.type != pa.binary()
+    ]
+    batches = list(
+        file.iter_batches(_ROWS_AT_ONCE, columns=[field.name for field in fields], use_threads=False)
+    )
+    table = pa.Table.from_batches(batches, None if batches else pa.schema(fields))
+    if table.num_rows != metadata.num_rows:
+        raise ValueError("It is damaged: it has lost rows. Restore it from a copy.")
+    return Log(table)
+
+
+def read_arrow(path: Path) -> Log:
+    """The table in an Arrow stream or file."""
+    import pyarrow as pa
+
+    opener = pa.ipc.open_file if first_bytes(path).startswith(b"ARROW1") else pa.ipc.open_stream
+    table = opener(pa.py_buffer(path.read_bytes())).read_all()
+    table.validate(full=True)  # Arrow trusts the offsets in a file until asked to check them
+    return Log(table)
