@@ -71,7 +71,7 @@ def inject(episode: si.Episode, fault: str, sensor: int, onset: int, scale: floa
 
 def trial(folder: Path, study: Study, repeat: int, repeats: int, steps: int | None) -> list[dict]:
     """One split, as a row per held-out episode."""
-    episodes = si.load_episodes(folder / study.path)
+    episodes = si.load_episodes(folder / study.path, failed=lambda _: False)
     if steps:
         episodes = [si.Episode(e.observations[:steps], e.actions[:steps]) for e in episodes]
     rng = np.random.default_rng(repeat)

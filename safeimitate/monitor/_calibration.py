@@ -40,11 +40,11 @@ class Calibrated(NamedTuple):
 
 
 def ranked_count(n: int, alpha: float, confidence: float | None) -> int:
-    """How many of ``n`` episodes to rank: about two thirds, and so many that the level is nearest to α."""
+    """How many of ``n`` episodes to rank: about half, and so many that the level is nearest to α."""
     fewest = max(required_size(alpha, confidence), _FEWEST_RANKED)
     if n - fewest < (_FEWEST_FOR_RECORDS if confidence else _FEWEST_TO_ADAPT):
         return n
-    target = max(fewest, n - min(max(n // 3, _FEWEST_TO_ADAPT), _MOST_SPARED))
+    target = max(fewest, n - min(max((n - fewest) // 2, _FEWEST_TO_ADAPT), _MOST_SPARED))
     exceedances = allowed_exceedances(target, alpha, confidence)
     least = bisect.bisect_left(
         range(target), exceedances, key=lambda m: allowed_exceedances(m, alpha, confidence)
@@ -118,7 +118,7 @@ def _units(
     recorded: list[Episode], alpha: float, confidence: float | None, stretch: int
 ) -> tuple[list, list]:
     """What the promise is about, as (episode, first step, end): those to split, and any first stretches."""
-    kept = usable(recorded)
+    kept = [index for index, episode in enumerate(recorded) if not episode.failed]
     units = [
         Unit(index, first, first + (stretch or len(recorded[index])))
         for index in kept
@@ -126,10 +126,8 @@ def _units(
     ]
     what = f"stretches of {stretch} steps" if stretch else "calibration episodes"
     alarm_level(len(units), alpha, confidence, what=what + " that did not fail" * (len(kept) < len(recorded)))
-    starts, later = (
-        [unit for unit in units if stretch and not unit.first],
-        [unit for unit in units if unit.first],
-    )
+    starts = [unit for unit in units if stretch and not unit.first]
+    later = [unit for unit in units if unit.first]
     return later if len(later) >= required_size(alpha, confidence) else units, starts
 
 
@@ -147,9 +145,8 @@ def calibrate(
     failures = [index for index, episode in enumerate(recorded) if episode.failed]
     failures = failures[:_MOST_SPARED] * (len(failures) >= max(_FEWEST_FAILURES, _LEAST_FAILING * len(given)))
 
-    if (
-        not length
-    ):  # neighbouring stretches are alike, so there the early ones teach and the late ones are ranked
+    # Neighbouring stretches are alike, so of those the early ones teach and the late ones are ranked.
+    if not length:
         units = [units[i] for i in np.random.default_rng([fitted.seed, 1]).permutation(len(units))]
     # An episode that starts where a demonstration did is a little too familiar to rank.
     familiar = set(fitted.trained[:, 1].tolist())

@@ -96,6 +96,8 @@ class _Fit:
                 f"fit needs at least {_FEWEST} demonstrations that did not fail, got {len(usable)} of "
                 f"{len(episodes)}: one for each ensemble, and one to check them on. Record more, or cut a "
                 "long recording into several episodes."
+                + " If the failed ones are sound, load them with failed=lambda episode: False."
+                * (len(usable) < len(episodes))
             )
         order = self.rng.permutation(usable).tolist()
         self.held_out, self.own = np.split(order, [_held_out_count(len(order))])

@@ -27,14 +27,15 @@ def check_fresh(prints: Sequence[tuple[int, int]], trained: np.ndarray) -> None:
     """Refuse episodes that were trained on, or that are given twice.
 
     In a deterministic task a fresh episode may equal an old one. It is known to be fresh by its reset seed
-    or, without one, because the demonstrations already repeat themselves.
+    or, where either has none, because the demonstrations already repeat themselves.
     """
     known = [(content, seed) for content, seed in trained.tolist()]
     exact, copies = set(known), Counter(content for content, _ in known)
     deterministic = 2 * sum(count for count in copies.values() if count > 1) >= len(known)
     seen: dict[tuple[int, int], int] = {}
     for index, (content, seed) in enumerate(prints):
-        if (copies[content] == 1 and not deterministic) if seed == _NO_SEED else (content, seed) in exact:
+        unseeded = seed == _NO_SEED or (content, _NO_SEED) in exact
+        if (copies[content] == 1 and not deterministic) if unseeded else (content, seed) in exact:
             raise ValueError(
                 f"Calibration episode {index} was trained on, so it looks more familiar than a new episode "
                 "would. Calibrate on other episodes, such as si.rollout(env, policy, 300) with a new seed."

@@ -61,6 +61,7 @@ _FIELDS = {
     "ignore": Sequence[str | int],
     "signals": dict[str, bool],
     "readings": Sequence[_Named],
+    "reading_count": int,
     "detector": str | None,
     "scorers": int,
     "fit_report": FitReport,
@@ -132,6 +133,7 @@ def save(
         "ignore": settings.ignore,
         "signals": {name: isinstance(signal, OwnSignal) for name, signal in first.signals.items()},
         "readings": [vars(_Named(*key, len(own))) for key, own in scorers[-1].positions.items()],
+        "reading_count": len(first.owners),
         "detector": getattr(first.built_in["state"], "detector_name", None),
         "scorers": len(scorers),
         "fit_report": dataclasses.asdict(fitted.report) | {"errors": errors},
@@ -147,7 +149,8 @@ def _check_header(header: Mapping[str, Any], probe_size: int) -> None:
     require(declared_size([header["observation_space"], header["action_space"]]) <= probe_size, "a space")
     require(len(header["inferred"]) == 2 and CLONE in header["fit_report"]["errors"], "the header")
     require(all(own or name in BUILT_IN for name, own in header["signals"].items()), "a signal's name")
-    require(all(own["size"] <= probe_size for own in header["readings"]), "a reading")
+    sizes = [own["size"] for own in header["readings"]]
+    require(sum(sizes) == header["reading_count"] and max(sizes) <= probe_size, "a reading")
     require(header["detector"] is None or header["signals"].get("state") is False, "the detector")
     promise = header["guarantee"] and Guarantee(**header["guarantee"])
     require(header["scorers"] == (1 + (promise.folds or 1) if promise else 1), "the number of scorers")

@@ -26,7 +26,6 @@ from safeimitate.storage import expect
 
 _CLIP = 2.5
 _BRIEF = 4  # steps; an excursion that ends within them leaves no lasting offset
-_LEAST_JUMP = 2.0  # paces
 _UNLIKELY = 4.0  # the surprise at a repeat
 _RING = 4 * _BRIEF  # steps remembered; a power of two
 
@@ -52,7 +51,7 @@ class _Readings(NamedTuple):
 
 
 class _Memory(NamedTuple):
-    """Per slot. Step t is kept in row ``t % _RING`` of the first four."""
+    """Per slot. Step t is kept in row ``t % _RING`` of the first three."""
 
     shown: np.ndarray  # the plausible states
     controls: np.ndarray
@@ -74,16 +73,16 @@ def _error(residual: float, spread: float, repeat: float, moved: bool) -> tuple[
 
 
 @inlined
-def _lasting(sums: np.ndarray, step: int, j: int, span: int) -> tuple[float, bool]:
+def _lasting(sums: np.ndarray, step: int, j: int, span: int) -> tuple[float, float]:
     """What outlasts a glitch, from ``span`` steps of ``sums``.
 
-    That is the unexplained offset which a sensor has gained, and whether its jump of `_BRIEF` steps ago stands.
+    That is the unexplained offset that a sensor has, and its jump of `_BRIEF` steps ago if that stands.
     """
     now, then = sums[step % _RING, j], sums[(step - _BRIEF) % _RING, j]
     before = sums[(step - _BRIEF - 1) % _RING, j]
     recent = abs(now - sums[(step - min(2 * _BRIEF, span)) % _RING, j])
     earlier, jump = abs(then - sums[(step - min(3 * _BRIEF, span)) % _RING, j]), abs(then - before)
-    return min(recent, earlier), _LEAST_JUMP < jump < 2 * min(recent, abs(now - before))
+    return min(recent, earlier), jump if jump < 2 * min(recent, abs(now - before)) else 0.0
 
 
 @inlined
@@ -92,7 +91,7 @@ def _read(
 ) -> None:
     slot, step, pace, largest = inputs.slot[row], inputs.step[row], weights.dynamics.pace, 0.0
     errors, spans, sums = memory.errors[slot], memory.spans[slot], memory.sums[slot]
-    now, last, then = step % _RING, (step - 1) % _RING, (step - _BRIEF) % _RING
+    now, last = step % _RING, (step - 1) % _RING
     for j in range(len(pace)):
         change = inputs.states[row, j] - memory.last[slot, j]
         residual = change - expected.change[j]
@@ -105,12 +104,11 @@ def _read(
         out[at.weighted + j] = clipped * min(weights.spread[j] / expected.spread[j], 1.0)
         out[at.along + j] = clipped * (expected.change[j] / (pace[j] + abs(expected.change[j])))
         out[at.size + j] = abs(soften(z))
-        out[at.smooth + j] = 1 / (1 + 3 * (z - errors[last, j]) ** 2) if change else 0.0
-        errors[now, j], largest = z, max(largest, abs(z))
+        out[at.smooth + j] = 1 / (1 + 3 * (z - errors[j]) ** 2) if change else 0.0
+        errors[j], largest = z, max(largest, abs(z))
         sums[now, j] = sums[last, j] + residual / pace[j] if spans[j] > 0 else 0.0
         if spans[j] > _BRIEF:
-            out[at.offset + j], stands = _lasting(sums, step, j, spans[j])
-            out[at.shift + j] = abs(errors[then, j]) if stands else 0.0
+            out[at.offset + j], out[at.shift + j] = _lasting(sums, step, j, spans[j])
     out[at.largest] = largest
 
 
@@ -120,17 +118,15 @@ def _step(pinned: Pinned, count: int) -> None:
     for row in range(count):
         slot, step, known = inputs.slot[row], inputs.step[row], inputs.known[row]
         shown, controls, last = memory.shown[slot], memory.controls[slot], (step - 1) % _RING
+        if inputs.fresh[row]:
+            memory.errors[slot, :] = 0.0
         if known > 0:
             for k in range(controls.shape[1]):
                 controls[last, k] = inputs.executed[row, k]
             forecast(units, weights.dynamics, shown, controls, last, (step - min(known, 2)) % _RING, expected)
             _read(weights, expected, memory, inputs, row, readings[row], at)
         else:
-            for j in range(shown.shape[1]):
-                memory.spans[slot, j] = -1
-                memory.errors[slot, step % _RING, j] = (
-                    0.0 if inputs.fresh[row] else memory.errors[slot, last, j]
-                )
+            memory.spans[slot, :] = -1
         for j in range(shown.shape[1]):
             shown[step % _RING, j], memory.last[slot, j] = inputs.plausible[row, j], inputs.states[row, j]
 
@@ -171,15 +167,15 @@ class Transition(FittedSignal):
             smooth=bounded(14, floor=0.3),  # noise that turns autocorrelated
             repeat=each(8, floor=5.0, growth=0.0),  # stuck sensors, stalls
             offset=lasting(1, floor=0.6),  # drift that is large for the sensor's pace
-            shift=lasting(1, floor=12.0),  # a jump that stands
+            shift=lasting(1, floor=1.5),  # a jump that stands
             # A static sensor creeps in ways that no earlier episode shows, so only what is large counts.
             residual=each((1, 12), True, floor=0.2, where=static),
         )
 
     def memory(self, slots: int) -> tuple:
         d, a = len(self.layout.owners), self.layout.actions.size
-        rings = (np.zeros((slots, _RING, size)) for size in (d, a, d, d))
-        memory = _Memory(*rings, np.zeros((slots, d)), np.zeros((slots, d), np.int64))  # type: ignore[call-arg]
+        rings = (np.zeros((slots, _RING, size)) for size in (d, a, d))
+        memory = _Memory(*rings, *np.zeros((2, slots, d)), np.zeros((slots, d), np.int64))  # type: ignore[call-arg]
         return memory, forecast_space(self.weights.dynamics)
 
     def checked(self) -> Self:

@@ -12,7 +12,7 @@ import numpy as np
 _PHASES = 3
 _OFFSET = 0.7  # of a channel's median peak
 _PADDING = 0.4  # least widths added to every width, since a record of a few episodes can be low by chance
-_FEW, _POWER = 20, 0.5
+_FEW = 20  # episodes, whose record is trusted by half
 _MOST_LEAD = 3.0  # the factor by which a record may exceed the runner-up's peak
 
 
@@ -53,5 +53,5 @@ def records(peaks: np.ndarray, outliers: int) -> tuple[np.ndarray, np.ndarray]:
 def widths(record: np.ndarray, offset: np.ndarray, least_width: np.ndarray, episodes: int) -> np.ndarray:
     """The fewer ``episodes`` set a record, the likelier that it is low by chance, and the less it is trusted."""
     trust = episodes / (episodes + _FEW)
-    record = np.maximum(record, (1 - trust) ** _POWER * record.max(axis=-2, keepdims=True))
+    record = np.maximum(record, np.sqrt(1 - trust) * record.max(axis=-2, keepdims=True))
     return np.maximum(record - trust * offset + _PADDING * least_width, least_width)

@@ -95,12 +95,14 @@ def migrate(header: dict, arrays: Arrays) -> tuple[dict, dict[str, np.ndarray]]:
         seen, done = np.zeros((0, columns)), np.zeros((0, units["classes"].size))
         steps, none = {"observations": seen, "actions": done, "proposed": done}, np.zeros(0, np.int64)
         new |= flatten(learned=new.pop("shaped"), excerpts={"steps": steps, "lengths": none, "firsts": none})
+    readings = _readings(header, units["columns"].size, units["classes"].size)
     changed = {
         "columns": header.get("columns", {}),  # the first files lack it
         "signals": {
             name: header["signals"][name] for name in header["signal_names"] if name in header["signals"]
         },
-        "readings": _readings(header, units["columns"].size, units["classes"].size),
+        "readings": readings,
+        "reading_count": sum(own["size"] for own in readings),
         "scorers": header["judges"],
         "guarantee": guarantee and guarantee | {"kinds": [], "starts": None},
     }

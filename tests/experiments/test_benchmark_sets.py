@@ -1,4 +1,5 @@
 import argparse
+import importlib
 from itertools import combinations
 from types import SimpleNamespace
 
@@ -58,7 +59,7 @@ def test_labels_are_the_authors(shared, name):
 
 
 def test_the_expected_average_precision_is_exact():
-    benchmark = pytest.importorskip("experiments.anomaly_benchmark")
+    benchmark = importlib.import_module("experiments.anomaly_benchmark")
     every_ranking = [np.mean(np.arange(1, 4) / ranks) for ranks in combinations(range(1, 9), 3)]
     assert benchmark.expected_average_precision(3, 8) == pytest.approx(np.mean(every_ranking))
 

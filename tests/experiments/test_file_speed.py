@@ -1,8 +1,9 @@
+import importlib
 import sys
 
 import pytest
 
-file_speed = pytest.importorskip("experiments.file_speed")
+file_speed = importlib.import_module("experiments.file_speed")
 
 
 def test_every_format_is_timed_beside_a_peer_that_reads_the_same():

@@ -1,5 +1,7 @@
 """The quick mode of each study of the two papers."""
 
+import importlib
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +11,7 @@ from scipy import stats
 @pytest.fixture
 def run(tmp_path):
     def run(name, table, *options):
-        pytest.importorskip(f"experiments.{name}").main(
+        importlib.import_module(f"experiments.{name}").main(
             ["--quick", "--out", str(tmp_path), *map(str, options)]
         )
         return pd.read_csv(tmp_path / f"{table}.csv")
@@ -36,7 +38,7 @@ def test_incongruence_measures(run, tmp_path):
 
 
 def test_the_noise_follows_equations_4_to_6():
-    study, rng = pytest.importorskip("experiments.incongruence_measures"), np.random.default_rng(0)
+    study, rng = importlib.import_module("experiments.incongruence_measures"), np.random.default_rng(0)
     assert (
         stats.kstest(study.fold(rng.normal(0.1, 0.1, 5_000)), stats.foldnorm(1, scale=0.1).cdf).pvalue > 1e-3
     )

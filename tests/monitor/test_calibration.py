@@ -26,6 +26,12 @@ def test_episodes_that_were_trained_on_are_refused_in_any_form(tmp_path):
                 monitor.calibrate([*fresh, form])
 
 
+def test_so_are_those_that_lacked_their_seeds_at_fit():
+    demos = rolled(19, 0)
+    with pytest.raises(ValueError, match="episode 0 was trained on"):
+        toy.quick([demo.replace(seed=None) for demo in demos], demos)
+
+
 def test_copies_are_refused():
     monitor, fresh = copy.copy(toy.monitor()), rolled(19, 1)
     with pytest.raises(ValueError, match="episodes 3 and 19 are the same rollout"):
