@@ -55,7 +55,8 @@ def check_signals(signals: Any) -> tuple[str | Signal, ...]:
         own = isinstance(signal, Signal) and not isinstance(signal, type)
         if not (own or (isinstance(signal, str) and signal in BUILT_IN)):
             raise ValueError(
-                f"A signal is one of {tuple(BUILT_IN)}, or an object with name, fit, reset and step; got {signal!r}."
+                f"A signal is one of {tuple(BUILT_IN)}, or an object with name, fit, reset and step; "
+                f"got {signal!r}."
             )
     names = [signal_name(signal) for signal in signals]
     if not names or len(set(names)) < len(names) or not all(isinstance(name, str) for name in names):

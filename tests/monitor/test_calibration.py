@@ -86,7 +86,7 @@ def test_failed_episodes_are_left_out_and_counted():
 def test_non_finite_episodes_rank_highest_and_still_alarm(field, value):
     monitor, episodes = copy.copy(toy.monitor()), toy.episodes(19, 5)
     episodes[4] = toy.changed(episodes[4], field, 7, value)
-    with pytest.raises(ValueError, match="In episode 4, near step 7, .* not finite"):
+    with pytest.raises(ValueError, match=r"In episode 4, near step 7, .* not finite"):
         monitor.calibrate(episodes)  # it would take the one false alarm that is allowed
     trace = monitor.calibrate(episodes, 0.1).score(episodes[4])
     assert (trace.first_alarm, trace.p_value[7], monitor.guarantee.non_finite) == (7, 0.1, 1)
