@@ -119,11 +119,16 @@ def test_hand_back_waits_for_calm_and_twice_as_long_each_time():
     taken, statistic = np.array(column(episode, "intervened")), np.array(column(episode, "statistic"))
     returns = np.flatnonzero(taken[:-1] & ~taken[1:]) + 1
     assert 3 <= len(returns) <= 7 and taken[10::200].all()
-    settled = np.median(toy.monitor().judge.model.alarm.peaks)
+    settled = np.median(toy.monitor().nominal_peaks)
     for count, step in enumerate(returns):
         assert (statistic[step - 4 * 2**count : step + 1] <= settled).all()
         assert taken[step - 4 * 2**count : step].all() and not column(episode, "alarm")[step + 1]
-    toy.assert_same(toy.verdicts_of(episode), toy.monitor().score(episode))
+    # A trace names the first alarm's cause. In so long an episode, a later false alarm may have another.
+    verdicts = toy.verdicts_of(episode)
+    first = {key: verdicts[10][key] for key in ("cause", "sensor")}
+    assert first == {"cause": "transition", "sensor": 1}
+    later = [verdict | first for verdict in verdicts[returns[0] + 1 :]]
+    toy.assert_same(verdicts[: returns[0] + 1] + later, toy.monitor().score(episode))
 
 
 @pytest.mark.parametrize("size", [3.0, np.nan])

@@ -3,7 +3,6 @@ import numpy as np
 import pytest
 
 import safeimitate as si
-from safeimitate.models import Simulator
 from safeimitate.safety._diagnosis import Diagnosis
 from safeimitate.safety._explanations import DRIFT, GAIN, MISSING, OFFSET
 from safeimitate.safety._steering import steer
@@ -18,11 +17,6 @@ def run(prepared, fault, action, count=20, **options):
 
     env = wrap(guard(env), **options) if wrap.corrupts_policy else guard(wrap(env, **options))
     return si.rollout(env, prepared.monitor.policy, count, seed=4, failed=failed)
-
-
-def simulator(monitor):
-    model = monitor.judge.model
-    return Simulator(model.units, model.clone, model.dynamics)
 
 
 @pytest.mark.parametrize("fault", ["bias", "drift", "stuck", "dropout", "stall", "swapped_policy"])
@@ -58,7 +52,7 @@ def test_after_surprising_actions_the_clone_acts(cartpole):
 )
 def test_the_diagnosis_finds_sensor_shape_and_true_value(pendulum, shape, corrupt):
     episode = max(pendulum.rollouts[:20], key=lambda e: np.abs(e.observations[10:30, 2]).min())
-    faulty, model = episode.observations[:40].astype(float), simulator(pendulum.monitor)
+    faulty, model = episode.observations[:40].astype(float), pendulum.monitor.simulator()
     faulty[10:, 2] = corrupt(faulty[10:, 2])
     states, controls = model.units.states(faulty), model.units.controls(episode.actions)
     with np.errstate(all="ignore"):
@@ -71,14 +65,14 @@ def test_the_diagnosis_finds_sensor_shape_and_true_value(pendulum, shape, corrup
 
 
 def test_sound_sensors_are_not_repaired(pendulum):
-    model = simulator(pendulum.monitor)
+    model = pendulum.monitor.simulator()
     for episode in pendulum.rollouts[:10]:
         states, controls = model.units.states(episode.observations), model.units.controls(episode.actions)
         assert Diagnosis(model, states[:30], controls[:29]).repaired() is None
 
 
 def test_steering_overrules_only_an_action_that_leads_away(cartpole):
-    model, known = simulator(cartpole.monitor), cartpole.monitor.judge.model.novelty
+    model = cartpole.monitor.simulator()
     steered = []
     for episode in run(cartpole, "stall", None, 10, onset=20):
         states, controls = (
@@ -87,7 +81,7 @@ def test_steering_overrules_only_an_action_that_leads_away(cartpole):
         )
         env = cartpole.task.make().unwrapped
         for planned in (0.0, 1.0):
-            back = steer(model, known, states, controls, np.array([planned]))
+            back = steer(model, states, controls, np.array([planned]))
             if back is not None:
                 env.reset()
                 env.state = episode.observations[22].astype(float)
