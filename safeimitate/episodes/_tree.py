@@ -57,7 +57,10 @@ def nest(paths: Mapping[str, Any]) -> Any:
 
 
 def as_tree(data: Any, name: str) -> Any:
-    """A tree of numeric arrays with time first, from such a tree or from a list of per-step trees."""
+    """A tree of numeric arrays with time first, from such a tree or from a list of per-step trees.
+
+    Text in a dict, such as an instruction, is no sensor and is left out. In a tuple, () keeps its place.
+    """
     if isinstance(data, np.ndarray):
         if data.dtype.kind != "O" or not data.ndim:
             return as_array(data, name)
@@ -65,10 +68,17 @@ def as_tree(data: Any, name: str) -> Any:
     if isinstance(data, list) and data and isinstance(data[0], Mapping | tuple):
         data = _transpose(data, name)
     if isinstance(data, Mapping):
-        return {key: as_tree(branch, f"{name}[{key!r}]") for key, branch in data.items()}
+        parts = {key: branch for key, branch in data.items() if not is_text(branch)}
+        return {key: as_tree(branch, f"{name}[{key!r}]") for key, branch in parts.items()}
     if isinstance(data, tuple):
-        return tuple(as_tree(branch, f"{name}[{i}]") for i, branch in enumerate(data))
+        return tuple(() if is_text(part) else as_tree(part, f"{name}[{i}]") for i, part in enumerate(data))
     return as_array(data, name)
+
+
+def is_text(column: Any) -> bool:
+    """Whether a column holds text."""
+    rows = isinstance(column, list) or (isinstance(column, np.ndarray) and column.ndim)
+    return bool(rows and len(column) and isinstance(column[0], str))
 
 
 def as_array(data: Any, name: str) -> np.ndarray:
