@@ -65,6 +65,8 @@ class Recorder:
             action = policy(observation)
             actions.append(snapshot(action))
             observation, reward, terminated, truncated, info = env.step(action)
+            if "final_observation" in info:  # Gymnasium 0.29's autoreset has begun the next episode
+                observation, info = info["final_observation"], info["final_info"]
             observations.append(snapshot(observation))
             rewards.append(reward)
             infos.append(snapshot(info) if info else {})
@@ -153,7 +155,7 @@ def snapshot(value: Any) -> Any:
     if kind in _IMMUTABLE:
         return value
     if isinstance(value, dict):
-        return {key: item if type(item) in _IMMUTABLE else snapshot(item) for key, item in value.items()}
+        return {key: item if type(item) in _IMMUTABLE else snapshot(item) for key, item in dict.items(value)}
     if kind is list or kind is tuple:
         return kind(map(snapshot, value))
     return copy.deepcopy(value) if isinstance(value, np.ndarray) else value
