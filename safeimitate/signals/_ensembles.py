@@ -117,6 +117,9 @@ class Incongruence:
 
     def step(self, observation: Any, action: Any, previous_action: Any) -> float:
         # Broken input must raise the alarm, not an error inside a policy.
-        sound = all((np.abs(np.asarray(part, float)) < OVERFLOW).all() for _, part in leaves(observation, ""))
+        numbers = (
+            np.asarray(part, float) for _, part in leaves(observation, "") if not isinstance(part, str)
+        )
+        sound = all((np.abs(part) < OVERFLOW).all() for part in numbers)
         pairs = self.distributions(observation) if sound else []
         return float(np.max([self.measure(*pair) for pair in pairs])) if pairs else np.inf
