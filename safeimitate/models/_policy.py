@@ -54,6 +54,9 @@ class ClonedPolicy:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.sensors, self.actions, self.units, self.networks)
 
+    def __deepcopy__(self, memo: dict) -> "ClonedPolicy":
+        return self  # it never changes, so every slot's copy of a policy that holds it can share it
+
     def _think(self, observation: Any) -> _Buffers:
         try:
             buffers = self._threads.buffers
