@@ -66,7 +66,7 @@ class Layout:
     @classmethod
     def fit(cls, sensors: Sensors, actions: Actions, columns: np.ndarray, demos: Sequence[Steps]) -> "Layout":
         """``columns`` are those in use, and ``demos`` come in the order of recording."""
-        units = fit_units(demos, columns, actions)
+        units = fit_units(demos, columns, sensors.owners[columns], actions)
         ends = [end(units.states(steps.observations), axis=0) for steps in demos for end in (np.min, np.max)]
         reach = _PLAUSIBLE * np.ptp(ends, axis=0)
         plausible = np.array([np.min(ends, axis=0) - reach, np.max(ends, axis=0) + reach])

@@ -79,13 +79,16 @@ def static_columns(episodes: Sequence[np.ndarray]) -> np.ndarray:
     return static if (within[~static] > 1e-9).any() else np.zeros_like(static)
 
 
-def fit_units(episodes: Sequence[Steps], columns: np.ndarray, actions: Actions) -> Units:
+def fit_units(episodes: Sequence[Steps], columns: np.ndarray, owners: np.ndarray, actions: Actions) -> Units:
     observations = np.concatenate([steps.observations[:, columns] for steps in episodes])
     centre, scale = centre_and_scale(observations)
     least, most = (observations.min(axis=0) - centre) / scale, (observations.max(axis=0) - centre) / scale
     # A network knows nothing of how a constant sensor matters, and must not extrapolate in a static one.
     constant = most - least < 1e-3
     static = static_columns([(steps.observations[:, columns] - centre) / scale for steps in episodes])
+    # Each column of a choice among many rarely changes, even if the choice does at every step.
+    changes = [np.bincount(owners, np.ptp(steps.observations[:, columns], axis=0)) > 0 for steps in episodes]
+    static &= ~((np.bincount(owners) > 1) & (np.mean(changes, axis=0) > 0.25))[owners]
     low = np.where(constant, 0.0, np.where(static, least, -np.inf))
     high = np.where(constant, 0.0, np.where(static, most, np.inf))
 

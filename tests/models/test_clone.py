@@ -29,7 +29,7 @@ def clone(first, second, action_space=LEVER, observation_space=PLANE, seed=0):
         [Steps(sensors.encode(e.observations), actions.encode(e.actions), None) for e in half]
         for half in (first, second)
     ]
-    units = fit_units(halves[0] + halves[1], np.arange(sensors.size), actions)
+    units = fit_units(halves[0] + halves[1], np.arange(sensors.size), sensors.owners, actions)
     return ClonedPolicy(sensors, actions, units, train_clone(units, halves, np.random.default_rng(seed)))
 
 
