@@ -2,10 +2,12 @@
 
 import copy
 import inspect
-import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+
+from ._sharing import copy_state, loaded_class, weights_in
 
 # What an SB3 model holds for training alone; some of it is huge, and some cannot be pickled.
 _TRAINING_STATE = ("env", "_vec_normalize_env", "_logger", "replay_buffer", "rollout_buffer")
@@ -18,6 +20,9 @@ class Policy:
         wrapped: The user's own function, object or model.
     """
 
+    _borrows = False  # whether ``wrapped`` holds read-only views of another copy's arrays
+    _begun = False  # whether it has acted since it was reset; only followed while it borrows
+
     def __init__(self, wrapped: Any, deterministic: bool | None, normalize: Any) -> None:
         self.wrapped = wrapped
         self.deterministic = deterministic
@@ -26,7 +31,24 @@ class Policy:
 
     def __call__(self, observation: Any) -> Any:
         """The action for one observation."""
-        return self.wrapped(self.shown(observation))
+        if self._normalize is not None:
+            observation = self._normalize(observation)
+        return self._borrowing(self._act, observation) if self._borrows else self._act(observation)
+
+    def _act(self, observation: Any) -> Any:
+        return self.wrapped(observation)
+
+    def _borrowing(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Copy on write: an array that the policy writes to is memory, so it gets a copy and a retry."""
+        try:
+            return function(*arguments)
+        except Exception:  # NumPy, Numba and Cython each raise their own; any other error will come again
+            self.wrapped, self._borrows = copy_state(self.wrapped), False
+            if not self._begun:
+                self.reset()  # undo the part of the call that did run
+        finally:
+            self._begun = True
+        return function(*arguments)
 
     def shown(self, observation: Any) -> Any:
         """The observation as ``wrapped`` takes it."""
@@ -39,8 +61,13 @@ class Policy:
 
     def reset(self) -> None:
         """Forget the episode so far."""
-        if reset := _method(self._owner, "reset"):
-            reset()
+        if not _method(self._owner, "reset"):
+            return
+        if self._borrows:
+            self._borrowing(lambda: self._owner.reset())
+        else:
+            self._owner.reset()
+        self._begun = False
 
     def seed(self, seed: int) -> None:
         """Seed the policy's own randomness, through its ``seed`` method and its ``action_space``."""
@@ -52,8 +79,10 @@ class Policy:
         """A copy for another environment, which shares weights but no per-episode state."""
         twin = copy.copy(self)
         if _method(self._owner, "reset"):
+            weights = weights_in(self.wrapped, lend=True)
+            twin._borrows = any(isinstance(weight, np.ndarray) for weight in weights.values())
             try:
-                twin.wrapped = copy.deepcopy(self.wrapped)
+                twin.wrapped = copy.deepcopy(self.wrapped, weights)
             except Exception as error:
                 raise ValueError(
                     f"The policy {self} has reset(), so each environment needs its own copy, but it cannot "
@@ -64,7 +93,9 @@ class Policy:
     @property
     def _owner(self) -> Any:
         """What holds the state: for a bound method such as ``controller.act``, the controller."""
-        if not inspect.ismethod(self.wrapped) or _is(self.wrapped.__self__, "gymnasium", "Env"):
+        if not inspect.ismethod(self.wrapped) or isinstance(
+            self.wrapped.__self__, loaded_class("gymnasium", "Env")
+        ):
             return self.wrapped
         return self.wrapped.__self__
 
@@ -83,8 +114,7 @@ class _Predictor(Policy):
         self._state: Any = None
         self._start = True
 
-    def __call__(self, observation: Any) -> Any:
-        observation = self.shown(observation)
+    def _act(self, observation: Any) -> Any:
         memory = {"state": self._state, "episode_start": np.array([self._start])} if self._recurrent else {}
         result = self.wrapped.predict(observation, **memory, **self._options)
         if not isinstance(result, tuple) or len(result) != 2:
@@ -113,7 +143,7 @@ class _Predictor(Policy):
 
     def __getstate__(self) -> dict[str, Any]:
         model = self.wrapped
-        if _is(model, "stable_baselines3.common.base_class", "BaseAlgorithm"):
+        if isinstance(model, loaded_class("stable_baselines3.common.base_class", "BaseAlgorithm")):
             model = copy.copy(model)
             vars(model).update(dict.fromkeys(_TRAINING_STATE))
         return {**vars(self), "wrapped": model}
@@ -152,7 +182,7 @@ def as_policy(policy: Any, *, deterministic: bool | None = None, normalize: Any 
         )
     deterministic = None if deterministic is None else bool(deterministic)
     # Calling a torch module runs forward(), which is not the policy's action.
-    direct = callable(policy) and not _is(policy, "torch.nn", "Module")
+    direct = callable(policy) and not isinstance(policy, loaded_class("torch.nn", "Module"))
     if _method(policy, "predict") and not (direct and deterministic is None):
         return _Predictor(policy, deterministic, normalize)
     if not callable(policy):
@@ -166,8 +196,3 @@ def as_policy(policy: Any, *, deterministic: bool | None = None, normalize: Any 
 def _method(owner: Any, name: str) -> Any:
     method = getattr(owner, name, None)
     return method if callable(method) else None
-
-
-def _is(value: Any, module: str, name: str) -> bool:
-    """``isinstance`` without importing the module: if nobody has, there can be no instance."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from safeimitate.episodes import as_policy
 from safeimitate.monitor import SafetyMonitor
+from safeimitate.policies import as_policy
 from safeimitate.safety._responder import call_optional, fork
 from safeimitate.safety._situation import HALT, HAND_BACK, KEEP, Directive, SafetyAction, Situation
 

@@ -1,6 +1,5 @@
 """The per-slot core that every wrapper shares: from an alarm to the action that really runs."""
 
-import copy
 import operator
 from collections.abc import Mapping
 from typing import Any
@@ -10,6 +9,7 @@ from gymnasium import spaces
 
 from safeimitate.episodes import snapshot
 from safeimitate.monitor import Batch, SafetyMonitor, Verdict
+from safeimitate.policies import copy_state
 from safeimitate.safety._situation import HAND_BACK, KEEP, Directive, SafetyAction, Situation
 from safeimitate.spaces import Actions
 
@@ -27,7 +27,7 @@ def fork(action: SafetyAction) -> SafetyAction:
         raise ValueError("on_alarm is a policy. To hand over to it, pass si.Fallback(policy).")
     if hasattr(action, "fork"):
         return action.fork()
-    return copy.deepcopy(action) if hasattr(action, "reset") else action
+    return copy_state(action) if hasattr(action, "reset") else action
 
 
 def call_optional(action: Any, method: str, *arguments: Any) -> None:

@@ -54,7 +54,7 @@ class SafetyAction(Protocol):
     """Any callable from a `Situation` to an action or a `Directive`.
 
     One that keeps state has a ``reset()`` method, which is called before each episode, and every
-    environment then gets its own deep copy, or what its ``fork()`` returns. An optional
+    environment then gets its own copy, weights aside, or what its ``fork()`` returns. An optional
     ``prepare(monitor)`` is called before the first episode, for checks and slow set-up.
     """
 

@@ -5,7 +5,8 @@ import pytest
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-from safeimitate.episodes import as_policy, rollout
+from safeimitate.episodes import rollout
+from safeimitate.policies import as_policy
 
 OBS = np.array([0.5, -0.5, 2.0], np.float32)
 
