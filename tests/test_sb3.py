@@ -1,13 +1,16 @@
 """Stable-Baselines3's models, wrappers and training loop around the monitor."""
 
+import copy
+
 import gymnasium as gym
 import numpy as np
 import pytest
 from stable_baselines3 import DQN, PPO
+from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.logger import KVWriter, Logger
-from stable_baselines3.common.vec_env import VecMonitor, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecMonitor, VecNormalize
 
 import safeimitate as si
 from safeimitate.sb3 import SafetyCallback, VecSafetyWrapper
@@ -87,6 +90,37 @@ def test_a_normalised_model_is_guarded_and_is_a_fallback(pendulum):
             executed, model.predict(venv.normalize_obs(observations), deterministic=True)[0], atol=1e-7
         )
         assert not np.allclose(executed, model.predict(observations, deterministic=True)[0], atol=1e-5)
+
+
+@pytest.mark.filterwarnings("error:Evaluation environment is not wrapped")
+@pytest.mark.parametrize("guarded", ["training", "evaluation", "both"])
+@pytest.mark.parametrize("stacked", [False, True])
+def test_eval_callback_copies_the_normalisation_whichever_is_guarded(pendulum, guarded, stacked):
+    def make(role):
+        venv = DummyVecEnv([short(pendulum.task)])
+        venv = venv if guarded == "evaluation" else VecMonitor(venv)
+        venv = VecSafetyWrapper(venv, pendulum.monitor) if guarded in (role, "both") else venv
+        venv = VecMonitor(venv) if guarded == "evaluation" else venv
+        return VecNormalize(VecFrameStack(venv, 2) if stacked else venv, training=role == "training")
+
+    training, evaluation = make("training"), make("evaluation")
+    callback = EvalCallback(evaluation, n_eval_episodes=1, eval_freq=16, verbose=0)
+    PPO("MlpPolicy", training, n_steps=16, batch_size=16, n_epochs=1, seed=0).learn(16, callback)
+    assert evaluation.obs_rms.count > 16 and np.array_equal(evaluation.obs_rms.mean, training.obs_rms.mean)
+    assert np.isfinite(callback.last_mean_reward)
+
+
+def test_attributes_and_calls_pass_through_the_guard(pendulum):
+    base = make_vec_env(pendulum.task.make, 2)
+    guard = VecSafetyWrapper(VecMonitor(base), pendulum.monitor)
+    venv = VecNormalize(guard)
+    assert venv.unwrapped is base and venv.envs is base.envs and venv.monitor is pendulum.monitor
+    assert venv.episode_count == 0 and not hasattr(venv, "absent")
+    assert guard.metadata["render_fps"] == 30 and not any(venv.env_is_wrapped(si.SafetyWrapper))
+    venv.set_attr("mark", 3, [1])
+    assert venv.get_attr("mark", [1]) == venv.env_method("get_wrapper_attr", "mark", indices=[1]) == [3]
+    twin = copy.deepcopy(VecSafetyWrapper(DummyVecEnv([pendulum.task.make] * 2), pendulum.monitor))
+    assert venv.seed(4) == twin.seed(4) and np.array_equal(guard.reset(), twin.reset())
 
 
 def test_a_recurrent_fallback_has_a_memory_per_slot_and_episode(pendulum):

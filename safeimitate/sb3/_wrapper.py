@@ -2,46 +2,33 @@
 
 import functools
 import itertools
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.vec_env import (
-    DummyVecEnv,
-    SubprocVecEnv,
-    VecEnv,
-    VecEnvWrapper,
-    unwrap_vec_normalize,
-)
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from safeimitate.safety import SafetyAction
-from safeimitate.wrappers import PULLED, QUIET, Brake, MonitorOrPath, Slots, fit_brakes
+from safeimitate.sb3._delegate import Delegate
+from safeimitate.wrappers import (
+    PULLED,
+    QUIET,
+    Brake,
+    Members,
+    MonitorOrPath,
+    SetOnce,
+    Slots,
+    fit_brake,
+    visit,
+)
 
 
-def _brake(base: VecEnv) -> Brake | None:
-    fitted = isinstance(base, DummyVecEnv | SubprocVecEnv) and fit_brakes(base, base.env_method)
-    return functools.partial(_pull, base) if fitted else None
+def _brake(base: VecEnv, members: Members | None) -> Brake | None:
+    return functools.partial(_pull, base) if members and all(members(fit_brake)) else None
 
 
 def _pull(base: VecEnv, slots: np.ndarray) -> None:
     base.set_attr(PULLED, True, np.flatnonzero(slots).tolist())
-
-
-def _check_normalisation(venv: VecEnv) -> None:
-    inner = unwrap_vec_normalize(venv)
-    if inner is None or not inner.norm_obs:
-        return
-    remedy = "Put it outside, as in VecNormalize(VecSafetyWrapper(venv, monitor))"
-    if inner.training:
-        raise ValueError(
-            f"A VecNormalize that is still learning would change what the monitor sees. {remedy}."
-        )
-    warnings.warn(
-        f"The monitor will see observations through VecNormalize. {remedy}, unless the demonstrations were "
-        "recorded through these very statistics.",
-        stacklevel=3,
-    )
 
 
 def _with_safety(infos: Sequence[Mapping[str, Any]], slots: Slots) -> list[dict[str, Any]]:
@@ -62,7 +49,7 @@ def _with_safety(infos: Sequence[Mapping[str, Any]], slots: Slots) -> list[dict[
     return merged
 
 
-class VecSafetyWrapper(VecEnvWrapper):
+class VecSafetyWrapper(Delegate):
     """`SafetyWrapper` for a ``VecEnv``: each slot's verdict is in ``infos[slot]["safety"]``.
 
     A new calibration of the monitor takes effect at the next ``reset``.
@@ -74,6 +61,9 @@ class VecSafetyWrapper(VecEnvWrapper):
         penalty: Taken off the reward of each step in which the safety action intervenes. Without it, a
             learner is paid for the safety action's work, and learns nothing of its own.
     """
+
+    monitor: Any = SetOnce()
+    on_alarm: Any = SetOnce()
 
     def __init__(
         self,
@@ -88,12 +78,11 @@ class VecSafetyWrapper(VecEnvWrapper):
                 f"venv must be a Stable-Baselines3 VecEnv, got a {type(venv).__name__}. Use SafetyWrapper "
                 "for one environment, and VectorSafetyWrapper for Gymnasium's vector environments."
             )
-        _check_normalisation(venv)
         super().__init__(venv)
-        spaces = venv.observation_space, venv.action_space
-        self._slots = Slots(
-            monitor, *spaces, venv.num_envs, on_alarm, penalty, lambda: _brake(venv.unwrapped)
-        )
+        base, spaces = venv.unwrapped, (venv.observation_space, venv.action_space)
+        separate = isinstance(base, DummyVecEnv | SubprocVecEnv)
+        members = functools.partial(visit, base, base.env_method) if separate else None
+        self._slots = Slots(venv, spaces, members, monitor, on_alarm, penalty, lambda: _brake(base, members))
         self.monitor, self.on_alarm = self._slots.monitor, on_alarm
         self._last_infos: Sequence[Mapping[str, Any]] = ()
         self._fresh = np.ones(venv.num_envs, bool)

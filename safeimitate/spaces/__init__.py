@@ -4,7 +4,7 @@ from safeimitate.spaces._actions import Actions
 from safeimitate.spaces._description import describe, infer_action_space, infer_observation_space, restore
 from safeimitate.spaces._encoders import Encoder
 from safeimitate.spaces._images import ImageEncoder
-from safeimitate.spaces._sensors import Sensors, check_observation_space, fit_encoders, layout
+from safeimitate.spaces._sensors import Sensors, check_observation_space, fit_encoders, layout, leaves
 
 __all__ = [
     "Actions",
@@ -17,5 +17,6 @@ __all__ = [
     "infer_action_space",
     "infer_observation_space",
     "layout",
+    "leaves",
     "restore",
 ]

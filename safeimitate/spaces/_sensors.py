@@ -17,8 +17,22 @@ Path = tuple[Any, ...]
 MOST_COLUMNS = 10_000
 
 
+def _is_text(space: spaces.Space) -> bool:
+    """Gymnasium's ``Text``, and others' spaces of strings, such as MiniGrid's ``MissionSpace``."""
+    return np.dtype(getattr(space, "dtype", None)).kind == "U"
+
+
+def _without_text(space: spaces.Space) -> spaces.Space:
+    """As episodes hold it: text is gone from a Dict, and an empty part keeps its place in a Tuple."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, _without_text(part)) for key, part in space.items() if not _is_text(part)])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(map(_without_text, space.spaces))
+    return spaces.Tuple([]) if _is_text(space) else space
+
+
 def leaves(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces.Space]]:
-    """The arrays that make up an observation, each with the keys that lead to it."""
+    """The arrays that make up an observation, each with the keys that lead to it. Text is no sensor."""
     if isinstance(space, spaces.Dict):
         for key, part in space.spaces.items():
             yield from leaves(part, (*path, key))
@@ -27,9 +41,9 @@ def leaves(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces.
             yield from leaves(part, (*path, index))
     elif isinstance(space, (spaces.Box, *CATEGORICAL)):
         yield path, space
-    else:
+    elif not _is_text(space):
         raise ValueError(
-            "Observations must be Box, Discrete, MultiDiscrete or MultiBinary, "
+            "Observations must be Box, Discrete, MultiDiscrete, MultiBinary or Text, "
             f"or a Dict or Tuple of these, got {space!r}."
         )
 
@@ -37,7 +51,7 @@ def leaves(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces.
 def check_observation_space(space: spaces.Space) -> None:
     """Refuse a space that has no numbers to read."""
     if not list(leaves(space)):
-        raise ValueError(f"The observation space is empty: {space!r}.")
+        raise ValueError(f"The observation space is empty of numbers: {space!r}.")
 
 
 def layout(space: spaces.Space) -> dict[Path, tuple[int, ...]]:
@@ -154,7 +168,8 @@ class Sensors:
         encoders: Mapping[str, Encoder] | None = None,
         names: Sequence[str] | None = None,
     ) -> None:
-        self.space, self.inferred = space, inferred
+        self.space = space = _without_text(space)
+        self.inferred = inferred
         self.encoders = {name: as_encoder(encoder) for name, encoder in (encoders or {}).items()}
         self._leaves = list(leaves(space))
         self.names: list[str] = []

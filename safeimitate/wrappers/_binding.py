@@ -2,14 +2,28 @@
 
 import copy
 import os
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from safeimitate.monitor import SafetyMonitor
 from safeimitate.spaces import Actions, layout
+from safeimitate.wrappers._units import check_bounds
 
 MonitorOrPath = SafetyMonitor | str | os.PathLike[str]
+
+
+class SetOnce:
+    """An attribute of a wrapper that is only read when the wrapper is made, so a later value is refused."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __set__(self, wrapper: Any, value: Any) -> None:
+        if self._name in vars(wrapper):
+            raise AttributeError(f"{self._name} cannot be changed. Make a new {type(wrapper).__name__}.")
+        vars(wrapper)[self._name] = value
 
 
 def as_monitor(monitor: MonitorOrPath) -> SafetyMonitor:
@@ -39,4 +53,6 @@ def bind(
                 f"The environment's {what} space is {found}, but the monitor was fitted on {fitted}. "
                 "Wrap the environment as it was when the demonstrations were recorded."
             )
+    check_bounds("observation", sensors.space, observation_space, sensors.inferred)
+    check_bounds("action", own.space, action_space, own.inferred)
     return monitor

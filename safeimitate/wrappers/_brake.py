@@ -5,7 +5,6 @@ not pass the action on. Autoreset and every wrapper above then do what they do a
 """
 
 import copy
-import gc
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +16,6 @@ Brake = Callable[[np.ndarray], Any]
 
 PULLED = "safeimitate_brake_pulled"
 """The attribute of a vector's member that is set to halt it at its next step."""
-_FITTER = "safeimitate_brake_fitter"
 
 # These only keep accounts, and would lose a halted episode if the brake were above them.
 _RECORDERS = {"Monitor", "RecordEpisodeStatistics", "RecordVideo", "RolloutInfoWrapper"}
@@ -45,41 +43,12 @@ class _MemberBrake:
         return result
 
 
-def _fit(member: gym.Env) -> bool:
+def fit_brake(member: gym.Env) -> bool:
+    """Give a vector's member its brake, once; True, to show that it was reached."""
     if PULLED not in vars(member):
         setattr(member, PULLED, False)
         _MemberBrake(member)
     return True
-
-
-class _Fitter:
-    """Set as an attribute of a member in a worker, and then called, it gives that member a brake.
-
-    A vector can set and call its members' attributes, but never passes a member to what it calls. So this
-    asks Python which environment holds it, and assumes nothing about the worker's own code.
-    """
-
-    def __call__(self) -> bool:
-        holders = gc.get_referrers(self)
-        # An object holds its attributes either itself or through its __dict__.
-        holders += gc.get_referrers(*(holder for holder in holders if type(holder) is dict))
-        members = {
-            id(env): env
-            for env in holders
-            if issubclass(type(env), gym.Env) and vars(env).get(_FITTER) is self
-        }
-        return len(members) == 1 and _fit(*members.values())
-
-
-def fit_brakes(vector: Any, call: Callable[[str], Any]) -> bool:
-    """Give each member a brake, in this process or in its worker; whether that worked.
-
-    ``call(name)`` calls that attribute of every member.
-    """
-    if hasattr(vector, "envs"):
-        return all(map(_fit, vector.envs))
-    vector.set_attr(_FITTER, _Fitter())
-    return all(call(_FITTER))
 
 
 class CartPoleBrake:

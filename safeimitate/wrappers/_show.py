@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 from safeimitate.wrappers._single import SafetyWrapper
+from safeimitate.wrappers._stack import layers
 
 QUIET, ALARM, INTERVENED = (0, 130, 90), (230, 159, 0), (200, 30, 30)
 
@@ -17,10 +18,8 @@ class ShowAlarm(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """
 
     def __init__(self, env: gym.Env) -> None:
-        guard = env
-        while isinstance(guard, gym.Wrapper) and not isinstance(guard, SafetyWrapper):
-            guard = guard.env
-        if not isinstance(guard, SafetyWrapper):
+        guard = next((layer for layer in layers(env) if isinstance(layer, SafetyWrapper)), None)
+        if guard is None:
             raise ValueError(
                 "ShowAlarm goes around a guarded environment: ShowAlarm(SafetyWrapper(env, ...))."
             )
@@ -39,7 +38,7 @@ class ShowAlarm(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         result = self.env.step(action)
-        self._safety = dict(result[-1]["safety"])
+        self._safety = dict(result[-1].get("safety", {}))  # none where an autoreset outside resets
         return result
 
     @property

@@ -1,5 +1,6 @@
 """The core of both vector wrappers: one kernel call judges every slot, and only alarmed slots cost Python."""
 
+import copy
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +15,9 @@ from safeimitate.safety import HALT, KEEP, Halt, Hold, Responder, SafetyAction
 from safeimitate.spaces import Actions
 from safeimitate.wrappers._binding import MonitorOrPath, as_monitor, bind
 from safeimitate.wrappers._brake import Brake
+from safeimitate.wrappers._info import register_conversions
+from safeimitate.wrappers._stack import Members, survey
+from safeimitate.wrappers._units import check_wrappers
 
 InfosOf = Callable[[list[int]], Sequence[Mapping[str, Any]]]
 """For each of these slots, the info that came with its observation."""
@@ -39,8 +43,19 @@ def _halts(action: Any) -> bool:
     return action is not None and (isinstance(action, Halt | Hold) or _halts(getattr(action, "inner", None)))
 
 
+def _copied(batch: Any) -> Any:
+    """Observations as a tree of new arrays. A batch of texts is a tuple too, but is one leaf."""
+    if isinstance(batch, dict):
+        return {key: _copied(part) for key, part in batch.items()}
+    if not isinstance(batch, tuple):
+        return np.asarray(batch).copy()
+    return np.array(batch, object) if batch and isinstance(batch[0], str) else tuple(map(_copied, batch))
+
+
 class Slots:
-    """Guards ``count`` environments. ``make_brake`` gives None where single slots cannot be halted.
+    """Guards the vector ``env``. ``spaces`` are one member's, and ``members`` is None if there are none.
+
+    ``make_brake`` gives None where single slots cannot be halted.
 
     Attributes:
         p_value, statistic, alarms: The verdicts of the last `decide`. Copy them, since the arrays are reused.
@@ -52,10 +67,10 @@ class Slots:
 
     def __init__(
         self,
+        env: Any,
+        spaces: tuple[gym.Space, gym.Space],
+        members: Members | None,
         monitor: MonitorOrPath,
-        observation_space: gym.Space,
-        action_space: gym.Space,
-        count: int,
         on_alarm: SafetyAction | None,
         penalty: float,
         make_brake: Callable[[], Brake | None],
@@ -64,14 +79,18 @@ class Slots:
             raise ValueError(f"penalty is taken off the reward, so it must be 0 or more, got {penalty!r}.")
         if penalty and on_alarm is None:
             raise ValueError("penalty is for steps that a safety action overrides. Pass on_alarm as well.")
-        self.monitor, self._observation_space = as_monitor(monitor), observation_space
+        # A copy, since a VecNormalize outside rewrites the parts of a Dict space.
+        self.monitor, self._observation_space = as_monitor(monitor), copy.deepcopy(spaces[0])
+        count = env.num_envs
         self._count, self._on_alarm, self._penalty = count, on_alarm, float(penalty)
-        self._actions = Actions(action_space)
+        self._actions = Actions(spaces[1])
         no, nothing = np.zeros(count, bool), np.full(count, None)
         self.alarms = self.quiet = Alarms(no, nothing, nothing, no, no)
         self._observations: Any = None
         self._judged = False  # whether these observations have been; twice only after a step has raised
         self._open()
+        check_wrappers(self.monitor, spaces, [survey(env), *(members(survey) if members else ())])
+        register_conversions()
         self._brake = None if on_alarm is None else make_brake()
         if self._brake is None and _halts(on_alarm):
             raise ValueError(f"{on_alarm!r} can halt an episode, but {_NO_BRAKE}")
@@ -114,7 +133,7 @@ class Slots:
         self._layout.sensors.write_batch(observations, self._batch.observations)
         # The environment may reuse its buffers, and the caller may change them.
         keep = self._responders or self._batch.own
-        self._observations = map_leaves(np.array, observations) if keep else ()
+        self._observations = _copied(observations) if keep else ()
         self._judged = False
 
     def numbers(self) -> np.ndarray:

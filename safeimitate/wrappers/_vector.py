@@ -8,9 +8,10 @@ import gymnasium as gym
 import numpy as np
 
 from safeimitate.safety import SafetyAction
-from safeimitate.wrappers._binding import MonitorOrPath
-from safeimitate.wrappers._brake import PULLED, Brake, CartPoleBrake, fit_brakes
+from safeimitate.wrappers._binding import MonitorOrPath, SetOnce
+from safeimitate.wrappers._brake import PULLED, Brake, CartPoleBrake, fit_brake
 from safeimitate.wrappers._slots import Slots
+from safeimitate.wrappers._stack import Members, visit
 
 _SUPPORTED = hasattr(gym.vector, "AutoresetMode")
 if TYPE_CHECKING or _SUPPORTED:
@@ -21,11 +22,11 @@ else:
 _WITH_MEMBERS = (gym.vector.SyncVectorEnv, gym.vector.AsyncVectorEnv)
 
 
-def _brake(base: Any) -> Brake | None:
+def _brake(base: Any, members: Members | None) -> Brake | None:
     from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 
-    if isinstance(base, _WITH_MEMBERS):
-        return functools.partial(_pull, base) if fit_brakes(base, base.call) else None
+    if members:
+        return functools.partial(_pull, base) if all(members(fit_brake)) else None
     return CartPoleBrake(base).pull if isinstance(base, CartPoleVectorEnv) else None
 
 
@@ -87,6 +88,9 @@ class VectorSafetyWrapper(VectorWrapper):
         penalty: Taken off the reward of each step in which the safety action intervenes, for training.
     """
 
+    monitor: Any = SetOnce()
+    on_alarm: Any = SetOnce()
+
     def __init__(
         self,
         env: "gym.vector.VectorEnv",
@@ -111,7 +115,8 @@ class VectorSafetyWrapper(VectorWrapper):
         mode = modes(getattr(base, "autoreset_mode", env.metadata.get("autoreset_mode", modes.NEXT_STEP)))
         self._next_step, self._same_step = mode is modes.NEXT_STEP, mode is modes.SAME_STEP
         spaces = env.single_observation_space, env.single_action_space
-        self._slots = Slots(monitor, *spaces, env.num_envs, on_alarm, penalty, lambda: _brake(base))
+        members = functools.partial(visit, base, base.call) if isinstance(base, _WITH_MEMBERS) else None
+        self._slots = Slots(env, spaces, members, monitor, on_alarm, penalty, lambda: _brake(base, members))
         self.monitor, self.on_alarm = self._slots.monitor, on_alarm
         self._all = np.ones(env.num_envs, bool)
         self._idle: np.ndarray | None = None
@@ -162,7 +167,7 @@ class VectorSafetyWrapper(VectorWrapper):
         if idle is not None:
             slots.begin(idle)
         infos = _with_safety(infos, slots, self._all.copy() if idle is None else ~idle)
-        ended = np.logical_or(terminated, truncated)
+        ended = np.logical_or(np.asarray(terminated), np.asarray(truncated))  # they may be tensors
         if np.count_nonzero(ended):
             if self._next_step:
                 self._idle = ended

@@ -116,6 +116,21 @@ def test_which_parts_get_an_encoder():
         chosen(image, "resnet")
 
 
+@pytest.mark.parametrize("kind", ["image", "table", "stack", "bytes"])
+def test_floats_shaped_like_an_image_are_sensors_if_they_are_a_table_or_a_stack(kind):
+    rng = np.random.default_rng(0)
+    if kind == "image":
+        frames = scenes()[..., 0] / 255
+    elif kind == "stack":  # smooth along both sides, so only the shift gives it away
+        readings = np.sin(0.05 * np.arange(143)[:, None] + 0.05 * np.arange(24))
+        frames = np.array([readings[t : t + 24] for t in range(120)])
+    else:
+        frames = rng.integers(0, 255, (120, 24, 24)).astype(np.uint8 if kind == "bytes" else float)
+    space, episodes = spaces.Box(0, 255, (24, 24), frames.dtype), np.split(frames, 12)
+    assert bool(fit_encoders(space, episodes, None, rng)) == (kind in ("image", "bytes"))
+    assert list(fit_encoders(space, episodes, np.ravel, rng)) == [""]
+
+
 def test_a_torch_module_is_frozen_and_gets_scaled_floats():
     layer = torch.nn.Linear(24 * 24 * 3, 2)
     module = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Dropout(), layer)

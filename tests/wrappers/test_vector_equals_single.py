@@ -45,8 +45,7 @@ def drive(envs, monitor, mode, steps=60):
         for slot, info in enumerate(infos):
             info = info.get("final_info", info) | {"final": info.get("final_obs")}
             safety = info.pop("safety", {})
-            if safety.get("halted"):
-                safety["executed_action"] = None
+            assert not safety or ("executed_action" in safety) != safety["halted"]
             log.append([observations[slot].copy(), [x[slot] for x in outcome], info, safety])
         if mode == "Disabled" and (ended := outcome[1] | outcome[2]).any():
             observations, _ = envs.reset(options={"reset_mask": ended})
@@ -55,25 +54,7 @@ def drive(envs, monitor, mode, steps=60):
 
 
 def reference(task, monitor, on_alarm, mode):
-    # Vector infos cannot hold None beside numbers, so the verdict travels as one object.
-    class Boxed(gym.Wrapper):
-        def step(self, action):
-            *result, info = self.env.step(action)
-            return *result, {**info, "safety": type("Box", (), {"fields": info["safety"]})}
-
-    class Unboxed(gym.vector.SyncVectorEnv):
-        def _add_info(self, infos, info, slot):
-            if isinstance(info.get("safety"), type):
-                fields = info["safety"].fields
-                info = {key: value for key, value in info.items() if key != "safety"}
-                safety = infos.setdefault("safety", {name: np.full(SLOTS, None) for name in fields})
-                for name, value in fields.items():
-                    safety[name][slot] = value
-                    safety.setdefault(f"_{name}", np.zeros(SLOTS, bool))[slot] = True
-                infos.setdefault("_safety", np.zeros(SLOTS, bool))[slot] = True
-            return super()._add_info(infos, info, slot)
-
-    envs = Unboxed([lambda: Boxed(member(task, monitor, on_alarm))] * SLOTS, autoreset_mode=mode)
+    envs = gym.vector.SyncVectorEnv([lambda: member(task, monitor, on_alarm)] * SLOTS, autoreset_mode=mode)
     return drive(envs, monitor, mode)
 
 
