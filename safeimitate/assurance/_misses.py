@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from safeimitate.assurance._checks import check_whole
-from safeimitate.assurance._outcome import failure_step, has_failed
+from safeimitate.assurance._outcome import failure_step
 from safeimitate.conformal import allowed_exceedances, binomial_interval, check_level, required_size
 from safeimitate.episodes import Episode, as_episodes
 from safeimitate.monitor import SafetyMonitor
@@ -100,7 +100,7 @@ def _failures(monitor: SafetyMonitor, given: list[Episode]) -> list[Episode]:
                 f"A safety action intervened in episode {index}, and the failures that it prevented are "
                 "missing. Record the episodes without a safety action (on_alarm=None)."
             )
-    kept = [index for index, episode in enumerate(given) if has_failed(episode) is not False]
+    kept = [index for index, episode in enumerate(given) if episode.failed is not False]
     monitor.check_fresh([given[index] for index in kept])
     return [given[index] for index in kept]
 

@@ -33,9 +33,9 @@ def _statistic(model: Arrays, on: list[int], scores: np.ndarray) -> dict:
         "position": old["reading"],
         "kind": zeros.astype(np.int64),
         "precedence": old["signal"] == list(_VALUES).index("transition"),
+        "absolute": zeros.astype(bool),
         "growth": zeros,
         "limit": zeros + np.inf,
-        "ceiling": zeros + np.inf,
         "least_width": old["width"],
         "centre": old["mean"],
     }
@@ -66,7 +66,13 @@ def _scorer(header: dict, judge: Arrays, signal_peaks: np.ndarray | None) -> dic
         "clone": {"networks": under(model, "clone")},
         "built_in": {
             "state": state,
-            "transition": {"weights": {"dynamics": dynamics, "spread": dynamics["pace"]}},
+            "transition": {
+                "weights": {
+                    "dynamics": dynamics,
+                    "spread": dynamics["pace"],
+                    "switches": dynamics["pace"] < 0,
+                }
+            },
         },
         "probe": {
             str(on.index(int(index))): values[:, None] for index, values in under(judge, "probe").items()
