@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from safeimitate.monitor import SafetyMonitor
 from safeimitate.spaces import Actions, layout
+from safeimitate.wrappers._stack import own
 from safeimitate.wrappers._units import check_bounds
 
 MonitorOrPath = SafetyMonitor | str | os.PathLike[str]
@@ -20,10 +21,13 @@ class SetOnce:
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
+    def __get__(self, wrapper: Any, owner: type) -> Any:
+        return self if wrapper is None else getattr(wrapper, f"_{self._name}")
+
     def __set__(self, wrapper: Any, value: Any) -> None:
-        if self._name in vars(wrapper):
+        if own(wrapper, f"_{self._name}", self) is not self:
             raise AttributeError(f"{self._name} cannot be changed. Make a new {type(wrapper).__name__}.")
-        vars(wrapper)[self._name] = value
+        setattr(wrapper, f"_{self._name}", value)
 
 
 def as_monitor(monitor: MonitorOrPath) -> SafetyMonitor:
@@ -40,13 +44,18 @@ def bind(
 ) -> SafetyMonitor:
     """A copy that later calibrations leave alone, once it is known to suit one environment's spaces."""
     monitor = copy.copy(monitor)
-    sensors, own, given = monitor.layout.sensors, monitor.layout.actions, Actions(action_space)
-    same_range = np.array_equal((own.low, own.high), (given.low, given.high))
-    same_choices = own.inferred or not own.categorical or same_range
+    sensors, actions, given = monitor.layout.sensors, monitor.layout.actions, Actions(action_space)
+    same_range = np.array_equal((actions.low, actions.high), (given.low, given.high))
+    same_choices = actions.inferred or not actions.categorical or same_range
     for what, fits, fitted, found in (
         ("observation", layout(sensors.space) == layout(observation_space), sensors.space, observation_space),
-        ("action", layout(own.space) == layout(action_space) and same_choices, own.space, action_space),
-        ("action", own.inferred or own.categorical == given.categorical, own.space, action_space),
+        (
+            "action",
+            layout(actions.space) == layout(action_space) and same_choices,
+            actions.space,
+            action_space,
+        ),
+        ("action", actions.inferred or actions.categorical == given.categorical, actions.space, action_space),
     ):
         if not fits:
             raise ValueError(
@@ -54,5 +63,5 @@ def bind(
                 "Wrap the environment as it was when the demonstrations were recorded."
             )
     check_bounds("observation", sensors.space, observation_space, sensors.inferred)
-    check_bounds("action", own.space, action_space, own.inferred)
+    check_bounds("action", actions.space, action_space, actions.inferred)
     return monitor

@@ -45,6 +45,8 @@ def _halts(action: Any) -> bool:
 
 def _copied(batch: Any) -> Any:
     """Observations as a tree of new arrays. A batch of texts is a tuple too, but is one leaf."""
+    if isinstance(batch, np.ndarray):
+        return batch.copy()
     if isinstance(batch, dict):
         return {key: _copied(part) for key, part in batch.items()}
     if not isinstance(batch, tuple):

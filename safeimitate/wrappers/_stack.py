@@ -13,11 +13,19 @@ Members = Callable[[Callable[[gym.Env], Any]], Sequence[Any]]
 _VISITOR = "safeimitate_visitor"
 
 
+def own(layer: Any, name: str, default: Any = None) -> Any:
+    """An attribute that is not forwarded from further in. ``vars`` would slow all later access to them."""
+    try:
+        return object.__getattribute__(layer, name)
+    except AttributeError:
+        return default
+
+
 def layers(env: Any) -> Iterator[Any]:
     """``env`` and all that it wraps, outermost first, in Gymnasium's wrappers or Stable-Baselines3's."""
     while env is not None:
         yield env
-        inner = vars(env).get("env", vars(env).get("venv"))
+        inner = own(env, "env", own(env, "venv"))
         env = None if getattr(env, "unwrapped", env) is env else inner
 
 
@@ -41,9 +49,7 @@ class _Visitor:
         # An object holds its attributes either itself or through its __dict__.
         holders += gc.get_referrers(*(holder for holder in holders if type(holder) is dict))
         members = {
-            id(env): env
-            for env in holders
-            if issubclass(type(env), gym.Env) and vars(env).get(_VISITOR) is self
+            id(env): env for env in holders if issubclass(type(env), gym.Env) and own(env, _VISITOR) is self
         }
         return self.function(*members.values()) if len(members) == 1 else None
 
@@ -77,10 +83,9 @@ class Survey(NamedTuple):
 def survey(env: Any) -> Survey:
     stack, normalisers = [*layers(env)], []
     for layer in stack:
-        own = vars(layer)
         named = is_a(layer, "NormalizeObservation", "NormalizeObservationV0", "VecNormalize")
-        if named and own.get("norm_obs", True):
-            learning = own.get("training", own.get("_update_running_mean", True))
+        if named and own(layer, "norm_obs", True):
+            learning = own(layer, "training", own(layer, "_update_running_mean", True))
             normalisers.append(Normaliser(type(layer).__name__, learning, layer.obs_rms))
     single = "single_" if isinstance(stack[-1], gym.vector.VectorEnv) else ""
     spaces = (getattr(stack[-1], f"{single}{kind}_space", None) for kind in ("observation", "action"))

@@ -167,7 +167,7 @@ class VectorSafetyWrapper(VectorWrapper):
         if idle is not None:
             slots.begin(idle)
         infos = _with_safety(infos, slots, self._all.copy() if idle is None else ~idle)
-        ended = np.logical_or(np.asarray(terminated), np.asarray(truncated))  # they may be tensors
+        ended = np.logical_or(terminated, truncated, subok=False)  # an array, even from tensors
         if np.count_nonzero(ended):
             if self._next_step:
                 self._idle = ended

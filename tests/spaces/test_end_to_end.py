@@ -113,7 +113,10 @@ def test_a_choice_is_static_only_if_it_never_changes_within_an_episode():
     rng = np.random.default_rng(0)
     walks = (rng.integers(0, 60, (80, 1)) + np.arange(6)) % 60
     episodes = [
-        si.Episode({"cell": cells, "goal": np.full(6, rng.integers(9))}, rng.normal(size=(5, 1)))
+        si.Episode(
+            {"x": rng.normal(size=6), "cell": cells, "goal": np.full(6, rng.integers(9))},
+            rng.normal(size=(5, 1)),
+        )
         for cells in walks
     ]
     assert si.SafetyMonitor(signals=["state"], seed=0).fit(episodes).fit_report.static_sensors == ("goal",)
