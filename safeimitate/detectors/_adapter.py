@@ -65,6 +65,21 @@ class _Adapted:
     """Another library's detector, or a user's, under the built-in detectors' contract."""
 
     estimator: Any
+    heeds_batch: bool | None = None  # as with PyOD's ECOD, where aliens in one batch vouch for one another
+
+    def _scores(self, rows: np.ndarray, singly: bool) -> np.ndarray:
+        parts = rows[:, None] if singly else [rows]
+        return np.concatenate([_signed_scores(self.estimator, part).ravel() for part in parts])
+
+    def _is_singly(self, rows: np.ndarray) -> bool:
+        """Whether each row must be scored alone. The first batch of several settles it."""
+        if self.heeds_batch is None and len(rows) > 1:
+            tried = rows[np.linspace(0, len(rows) - 1, 8).astype(int)]
+            alone, together = self._scores(tried, True), self._scores(tried, False)
+            self.heeds_batch = alone.shape == together.shape and not np.allclose(
+                alone, together, 1e-6, 0, True
+            )
+        return bool(self.heeds_batch)
 
     def fit(self, X: ArrayLike) -> Self:
         rows = as_training_rows(X)
@@ -78,7 +93,7 @@ class _Adapted:
         usable = (np.abs(rows) <= np.finfo(np.float32).max).all(axis=1)
         scores = np.full(len(rows), np.inf)
         if count := usable.sum():
-            found = _signed_scores(self.estimator, rows[usable]).ravel()
+            found = self._scores(rows[usable], self._is_singly(rows[usable]))
             if len(found) != count:
                 raise ValueError(
                     f"{self.estimator!r} must give one score a row, got {len(found)} for {count}."

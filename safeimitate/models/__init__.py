@@ -1,6 +1,6 @@
 """The learned models, a clone and the dynamics, and the numbers on which they work."""
 
-from safeimitate.models._clone import train_clone
+from safeimitate.models._clone import train_clone, train_imitator
 from safeimitate.models._dynamics import (
     Dynamics,
     adapt_dynamics,
@@ -12,11 +12,13 @@ from safeimitate.models._dynamics import (
 from safeimitate.models._glitches import mended
 from safeimitate.models._interface import Clone, Inputs, Lazy
 from safeimitate.models._layout import Encoded, Layout, encode, encode_all
+from safeimitate.models._networks import LOG_SPREAD, Networks, activations, forward
 from safeimitate.models._policy import ClonedPolicy
 from safeimitate.models._simulator import Simulator
-from safeimitate.models._units import OVERFLOW, Steps, Units, read_control, read_state
+from safeimitate.models._units import OVERFLOW, Steps, Units, read_control, read_state, show_state
 
 __all__ = [
+    "LOG_SPREAD",
     "OVERFLOW",
     "Clone",
     "ClonedPolicy",
@@ -25,18 +27,23 @@ __all__ = [
     "Inputs",
     "Layout",
     "Lazy",
+    "Networks",
     "Simulator",
     "Steps",
     "Units",
+    "activations",
     "adapt_dynamics",
     "encode",
     "encode_all",
     "forecast",
     "forecast_space",
+    "forward",
     "mended",
     "read_control",
     "read_state",
+    "show_state",
     "train_clone",
     "train_dynamics",
+    "train_imitator",
     "usual_spread",
 ]

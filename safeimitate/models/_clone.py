@@ -22,6 +22,7 @@ _STAGES = (
     Stage(64, 1000, 0.02, enough=-5.5),
     Stage(96, 1600, 0.01, price=0.15, enough=-4.0),
 )
+_IMITATING = (Stage(32, 250, 0.08), Stage(32, 800, 0.03, enough=-5.5))
 _ECHO_RATE = 0.02
 _PACES, _MOST_BLUR = 6, 0.4  # an echo's noise: in steps' worth of change, and at most, in standard units
 
@@ -153,21 +154,33 @@ def _blur(inputs: np.ndarray, targets: np.ndarray, lengths: Sequence[int]) -> np
     return echoes * np.minimum(_PACES * pace, _MOST_BLUR)
 
 
-def train_clone(units: Units, halves: Sequence[Sequence[Steps]], rng: np.random.Generator) -> Networks:
-    """Train one ensemble on each of two lists of episodes. Each list is the other's held-out data."""
+def _problem(units: Units, halves: Sequence[Sequence[Steps]], learners: Sequence[int]) -> Problem:
+    """Each member learns the actions of the half that ``learners`` gives it, and is judged on the other."""
     episodes = [*halves[0], *halves[1]]
     states = (units.states(steps.observations[: len(steps.actions)]) for steps in episodes)
     inputs = np.concatenate([rows.clip(units.low, units.high).astype(np.float32) for rows in states])
     low, high = units.controls(units.action_low), units.controls(units.action_high)
     targets = np.concatenate([units.controls(steps.actions).clip(low, high) for steps in episodes])
-    lengths = [len(steps.actions) for steps in episodes]
-    first, second = np.split(np.arange(len(inputs)), [sum(lengths[: len(halves[0])])])
+    rows = np.split(np.arange(len(inputs)), [sum(len(steps.actions) for steps in halves[0])])
     loss = ChoiceLoss(units.classes.tolist()) if units.classes[0] else ControlLoss(low, high)
-    own, other = [first] * MEMBERS + [second] * MEMBERS, [second] * MEMBERS + [first] * MEMBERS
-    problem = Problem(inputs, targets.astype(np.float32), units.policy_outputs, own, other, loss)
-    if not (blur := _blur(inputs, targets, lengths)).any():
+    own, other = [rows[half] for half in learners], [rows[1 - half] for half in learners]
+    return Problem(inputs, targets.astype(np.float32), units.policy_outputs, own, other, loss)
+
+
+def train_clone(units: Units, halves: Sequence[Sequence[Steps]], rng: np.random.Generator) -> Networks:
+    """Train one ensemble on each of two lists of episodes. Each list is the other's held-out data."""
+    problem = _problem(units, halves, [0] * MEMBERS + [1] * MEMBERS)
+    blur = _blur(problem.inputs, problem.targets, [len(steps.actions) for half in halves for steps in half])
+    if not blur.any():
         return train(problem, _STAGES, rng)
     # Denied the echo, a clone leans on whichever sensors tell its episodes apart, so try a sparse one. At
     # the full rates it predicts as well, but steers worse.
     problem = dataclasses.replace(problem, blur=blur, penalties=(0.0, 0.003))
     return train(problem, [stage._replace(rate=min(stage.rate, _ECHO_RATE)) for stage in _STAGES], rng)
+
+
+def train_imitator(
+    units: Units, episodes: Sequence[Steps], held_out: Sequence[Steps], rng: np.random.Generator
+) -> Networks:
+    """One small network that predicts the actions of the policy behind these episodes."""
+    return train(_problem(units, (episodes, held_out), [0]), _IMITATING, rng)

@@ -10,7 +10,7 @@ import numpy as np
 from safeimitate.conformal import alarm_level, risk_threshold
 from safeimitate.models import OVERFLOW, Encoded
 from safeimitate.monitor._scorer import Scorer
-from safeimitate.signals import BUILT_IN, choice_surprise, control_spread
+from safeimitate.signals import Action, Data, choice_surprise, control_spread
 from safeimitate.spaces import Actions
 
 _GATE_WIDENING = 0.05  # of the gate's own width, per unit of action score
@@ -40,7 +40,9 @@ def _joint_score(gate: np.ndarray, state: Any, action: Any) -> Any:
 
 
 def action_reference(scorer: Scorer, gate: np.ndarray, held_out: Sequence[Encoded]) -> Reference:
-    watcher = scorer.replace(signals={"action": BUILT_IN["action"](scorer.layout)}).laid_out()
+    watcher = scorer.replace(
+        signals={"action": Action.fit(scorer.layout, Data(held_out, ()), np.random.default_rng(0))}
+    ).laid_out()
     joint = []
     for episode, steps in held_out:
         # What the expert did is what ran, whatever a learner had proposed.

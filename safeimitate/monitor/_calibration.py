@@ -9,7 +9,7 @@ import numpy as np
 
 from safeimitate.conformal import alarm_level, allowed_exceedances, required_size
 from safeimitate.episodes import Episode
-from safeimitate.models import Encoded, encode_all
+from safeimitate.models import Encoded, encode_all, mended
 from safeimitate.monitor._columns import in_order_all
 from safeimitate.monitor._fitting import Fitted, stream
 from safeimitate.monitor._guarantee import Guarantee
@@ -69,8 +69,9 @@ def _adapted(fitted: Fitted, spared: list[Encoded], failures: list[Encoded], str
     sound = [episode for episode in spared if episode.is_sound(units)]
     if len(spared) < _FEWEST_TO_ADAPT or len(sound) < 2:
         return scaled(scorer, spared, [], stretch) if spared else scorer
-    train = [episode for index, episode in enumerate(sound) if index % 4]
-    data = Data(train, sound[::4], [failure for failure in failures if failure.is_sound(units)])
+    bridged = mended(sound, scorer.layout.actions)[0]
+    train = [episode for index, episode in enumerate(bridged) if index % 4]
+    data = Data(train, bridged[::4], [failure for failure in failures if failure.is_sound(units)])
     signals = {
         name: signal.adapt(data, stream(fitted.seed, name, 1)) for name, signal in scorer.signals.items()
     }

@@ -18,6 +18,7 @@ __all__ = [
     "BUILT_IN",
     "OWN",
     "SIGNALS",
+    "Action",
     "Data",
     "DetectorState",
     "FittedSignal",

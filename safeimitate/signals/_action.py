@@ -1,16 +1,35 @@
-"""The action signal: how far the proposed action lies from the clone's."""
+"""The action signal: how far the proposed action lies from the clone's, and from the guarded policy's habit.
 
-from typing import Any, NamedTuple
+A policy that is not the clone differs from it in every episode, and a wrong action can hide among those
+differences. So calibration, where it has episodes to spare, trains a small imitator of that very policy.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from safeimitate._compile import inlined, kernel
 from safeimitate._pinned import Pinned
-from safeimitate.signals._interface import FittedSignal
+from safeimitate.models import (
+    LOG_SPREAD,
+    Layout,
+    Networks,
+    Units,
+    activations,
+    forward,
+    show_state,
+    train_imitator,
+)
+from safeimitate.signals._interface import Data, FittedSignal
 from safeimitate.statistic import Reading
 
 LEAST_PROBABILITY = 1e-9
 _LEAST_SPREAD = 0.02  # of an action, in standard units
+
+
+class _Weights(NamedTuple):
+    imitator: Networks  # of one member, or of none
 
 
 class _Readings(NamedTuple):
@@ -19,6 +38,7 @@ class _Readings(NamedTuple):
     departure: Any
     held: Any
     offset: Any
+    habit: Any
 
 
 @inlined
@@ -42,9 +62,31 @@ def control_spread(variance: float) -> float:
     return np.sqrt(variance + _LEAST_SPREAD**2)
 
 
+@inlined
+def _habit_surprise(units: Units, watched: np.ndarray, outputs: np.ndarray, proposed: np.ndarray) -> float:
+    """The mean size of the surprise, given the imitator's ``outputs``."""
+    first, total = 0, 0.0
+    for k, choices in enumerate(units.classes):
+        if choices:
+            top = outputs[first]
+            for c in range(first, first + choices):
+                top = max(top, outputs[c])
+            surprise = top - outputs[first + int(proposed[k])] if 0 <= proposed[k] < choices else np.inf
+            surprise = min(surprise, -np.log(LEAST_PROBABILITY))
+        else:
+            low = (units.action_low[k] - units.action_centre[k]) / units.action_scale[k]
+            high = (units.action_high[k] - units.action_centre[k]) / units.action_scale[k]
+            error = min(max(proposed[k], low), high) - min(max(outputs[k], low), high)
+            log_spread = min(max(outputs[len(proposed) + k], LOG_SPREAD[0]), LOG_SPREAD[1])
+            surprise = abs(error) / control_spread(np.exp(np.float32(2 * log_spread)))
+        total += soften(surprise) * watched[k]
+        first += choices
+    return total / len(proposed)
+
+
 @kernel
 def _step(pinned: Pinned, count: int) -> None:
-    units, _, (watched,), inputs, readings, at = pinned.value
+    units, (imitator,), (watched, work), inputs, readings, at = pinned.value
     for row in range(count):
         if inputs.known[row] < 0:
             continue
@@ -65,20 +107,41 @@ def _step(pinned: Pinned, count: int) -> None:
         out[at.departure] = out[at.size]
         # Holding an action is suspect only as far as the clone would not.
         out[at.held] = min(out[at.size], 0.1) * 10 if held else 0.0
+        if len(imitator.first):
+            show_state(units, inputs.plausible[row], work.inputs, 0)
+            forward(imitator, work, 1)
+            out[at.habit] = _habit_surprise(units, watched, work.outputs[0, 0], proposed)
 
 
 class Action(FittedSignal):
-    name, step, needs_clone = "action", _step, True
+    name, step, Weights, needs_clone = "action", _step, _Weights, True
+
+    @classmethod
+    def fit(cls, layout: Layout, data: Data, rng: np.random.Generator) -> Self:
+        shapes = (len(layout.owners) + 1, 0), (1, 0), (1, layout.units.policy_outputs)
+        return cls(layout, _Weights(Networks(*(np.zeros((0, *shape), np.float32) for shape in shapes))))
+
+    def adapt(self, data: Data, rng: np.random.Generator) -> Self:
+        train, held_out = data.steps
+        return dataclasses.replace(
+            self, weights=_Weights(train_imitator(self.layout.units, train, held_out, rng))
+        )
 
     def declare(self) -> _Readings:
         return _Readings(
             surprise=Reading(steps=()),
-            size=Reading(steps=(1, 12), floor=0.05),
+            size=Reading(steps=(1, 12), floor=0.05, limit=6.0),
             # The same for a policy that follows the clone more closely than the demonstrations did.
             departure=Reading(steps=6, floor=0.1, absolute=True),
             held=Reading(steps=8, floor=0.3),
             offset=Reading(steps=12, signed=True, floor=0.05, sensor=np.full(self.layout.actions.size, -1)),
+            habit=Reading(steps=(1, 8) * len(self.weights.imitator.first), floor=0.5, limit=6.0),
         )
 
     def memory(self, slots: int) -> tuple:
-        return (self.layout.watched,)
+        return self.layout.watched, activations(self.weights.imitator)
+
+    def checked(self) -> Self:
+        imitator, units = self.weights.imitator, self.layout.units
+        sizes = int(imitator.first.size > 0), len(units.columns), units.policy_outputs
+        return dataclasses.replace(self, weights=_Weights(imitator.checked("the imitator", *sizes)))

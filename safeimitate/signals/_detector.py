@@ -1,13 +1,12 @@
 """The state signal from an anomaly detector, in place of the distance to the nearest landmark."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from safeimitate.detectors import DETECTORS, Detector, as_detector
+from safeimitate.detectors import DETECTORS, as_detector
 from safeimitate.episodes import Episode
 from safeimitate.models import Inputs
 from safeimitate.signals._interface import Data
@@ -48,24 +47,8 @@ class DetectorState(State):
     def _counted(self, states: np.ndarray) -> np.ndarray:
         return states - states.clip(self.weights.free_low, self.weights.free_high)
 
-    def _one_by_one(self, rows: np.ndarray) -> np.ndarray:
-        return np.concatenate([self.detector.anomaly_score(row[None]) for row in rows])
-
-    @functools.cached_property
-    def _heeds_batch(self) -> bool:
-        """Whether a row's score depends on the rows beside it, as with PyOD's ECOD. A live step has none."""
-        if isinstance(self.detector, Detector):
-            return False
-        rows = 1.5 * self.rows[:: -(-len(self.rows) // 8)]
-        return not np.allclose(self.detector.anomaly_score(rows), self._one_by_one(rows), rtol=1e-9, atol=0)
-
     def novelty(self, states: Any) -> np.ndarray:
-        rows = self._counted(states)
-        return (
-            self._one_by_one(rows)
-            if len(rows) > 1 and self._heeds_batch
-            else self.detector.anomaly_score(rows)
-        )
+        return self.detector.anomaly_score(self._counted(states))
 
     def probed(self, episode: Episode) -> tuple[np.ndarray, bool]:
         """As for a user's signal: its values on an episode, and that it is not stochastic."""

@@ -7,17 +7,25 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from safeimitate._pinned import Stage
-from safeimitate.models import Encoded, Inputs, Layout
+from safeimitate.models import Encoded, Inputs, Layout, Steps
 from safeimitate.statistic import Reading
 from safeimitate.storage import Arrays, flatten, rebuild
 
 
 class Data(NamedTuple):
-    """Episodes to learn from, others to check that on, and any that are known to have failed."""
+    """Episodes to learn from, others to check that on, and any that are known to have failed.
+
+    The numbers of the first two have their glitches bridged.
+    """
 
     train: Sequence[Encoded]
     held_out: Sequence[Encoded]
     failures: Sequence[Encoded] = ()
+
+    @property
+    def steps(self) -> tuple[list[Steps], list[Steps]]:
+        """The numbers of the first two."""
+        return [steps for _, steps in self.train], [steps for _, steps in self.held_out]
 
 
 class Empty(NamedTuple):

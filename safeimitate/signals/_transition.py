@@ -15,7 +15,6 @@ from safeimitate.models import (
     adapt_dynamics,
     forecast,
     forecast_space,
-    mended,
     train_dynamics,
     usual_spread,
 )
@@ -136,7 +135,7 @@ class Transition(FittedSignal):
 
     @classmethod
     def fit(cls, layout: Layout, data: Data, rng: np.random.Generator) -> Self:
-        train, held_out = ([steps for _, steps in part] for part in data[:2])
+        train, held_out = data.steps
         dynamics, states = (
             train_dynamics(layout.units, train, held_out, rng),
             np.concatenate(layout.states(data.train)),
@@ -145,8 +144,7 @@ class Transition(FittedSignal):
         return cls(layout, _Weights(dynamics, usual_spread(layout.units, dynamics, held_out), switches))
 
     def adapt(self, data: Data, rng: np.random.Generator) -> Self:
-        steps = [steps for _, steps in mended([*data.train, *data.held_out], self.layout.actions)[0]]
-        units, train, held_out = self.layout.units, steps[: len(data.train)], steps[len(data.train) :]
+        units, (train, held_out) = self.layout.units, data.steps
         dynamics = adapt_dynamics(units, self.weights.dynamics, train, held_out, rng)
         weights = self.weights._replace(dynamics=dynamics, spread=usual_spread(units, dynamics, held_out))
         return dataclasses.replace(self, weights=weights)

@@ -61,11 +61,15 @@ def _scorer(header: dict, judge: Arrays, signal_peaks: np.ndarray | None) -> dic
         "weights": under(model, "novelty") | under(model, "precedents"),
         "detector": under(judge, "detector"),
     }
+    outputs = model["clone.third"].shape[-1]
+    shapes = {"first": (units["columns"].size + 1, 0), "second": (1, 0), "third": (1, outputs)}
+    nobody = {name: np.zeros((0, *shape), np.float32) for name, shape in shapes.items()}
     return {
         "layout": {"units": units, "watched": model["watched"], "plausible": everything},
         "clone": {"networks": under(model, "clone")},
         "built_in": {
             "state": state,
+            "action": {"weights": {"imitator": nobody}},
             "transition": {
                 "weights": {
                     "dynamics": dynamics,

@@ -71,3 +71,10 @@ def test_a_seed_fills_only_what_is_unset():
 def test_other_objects_are_refused(bad):
     with pytest.raises(ValueError, match=r"not an anomaly detector|not its class"):
         as_detector(bad)
+
+
+def test_a_row_s_score_does_not_depend_on_its_batch():
+    rng = np.random.default_rng(0)
+    detector = as_detector(pytest.importorskip("pyod.models.ecod").ECOD()).fit(rng.normal(size=(100, 3)))
+    aliens = rng.normal(9, 0.3, (30, 3))
+    assert detector.anomaly_score(aliens).tolist() == [detector.anomaly_score(row[None])[0] for row in aliens]

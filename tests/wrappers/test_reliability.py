@@ -120,7 +120,7 @@ def test_step_wait_runs_nothing_after_step_async_has_raised():
     guarded.reset()
     buffer = toy.expert(guarded.seen)
     guarded.step(buffer)
-    buffer[:] = np.nan
+    buffer[:] = SUSPECT
     with pytest.raises(ValueError, match="no action was run"):
         guarded.env.step_async(buffer)
     with pytest.raises(ValueError, match="step_async"):
