@@ -70,7 +70,7 @@ def _pinner(reader: str) -> Callable[[tuple], tuple[Pinned, int]]:
     return kernel(pinning)
 
 
-def pin(reader: Any, value: tuple) -> Pinned:
+def _pin(reader: Any, value: tuple) -> Pinned:
     """``value`` is a nested tuple of arrays and numbers, for the kernel ``reader``."""
     if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
         raise RuntimeError(
@@ -85,8 +85,15 @@ def pin(reader: Any, value: tuple) -> Pinned:
 class Stage(NamedTuple):
     """A part of a step: ``function(pinned, count)`` is a kernel, whose ``pinned.value`` is ``arguments``."""
 
-    function: Callable[[Pinned, int], None]
+    function: Callable[[Pinned, int], Any]
     arguments: tuple
+
+
+def bind(stage: Stage) -> Callable[[int], Any]:
+    """The stage, compiled now, as a function of the count, which skips numba's dispatch on types."""
+    pinned = _pin(*stage)
+    compiled = cast(Any, stage.function).compile((numba.typeof(pinned), types.intp))
+    return functools.partial(compiled, pinned)
 
 
 @intrinsic
@@ -111,7 +118,7 @@ def link(stages: Sequence[Stage]) -> tuple[np.ndarray, list[Pinned]]:
 
     Each stage is compiled apart, so a new choice of signals costs no new compilation.
     """
-    pins = [pin(*stage) for stage in stages]
+    pins = [_pin(*stage) for stage in stages]
     addresses = [
         (callback(stage.function, types.void(numba.typeof(pinned), types.intp)).address, pinned.address)
         for stage, pinned in zip(stages, pins, strict=True)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from safeimitate._compile import kernel
-from safeimitate._pinned import Pinned, Stage, pin
+from safeimitate._pinned import Pinned, Stage, bind
 from safeimitate.models._clone import BLOCK, MEMBERS, act, beliefs, believe, consult
 from safeimitate.models._interface import Inputs
 from safeimitate.models._networks import Networks
@@ -16,8 +16,9 @@ from safeimitate.storage import Arrays, flatten, rebuild
 
 
 @kernel
-def _act(pinned: Pinned) -> None:
-    act(*pinned.value)
+def _act(pinned: Pinned, count: int) -> None:
+    units, networks, observations, work, actions = pinned.value
+    act(units, networks, observations[:count], work, actions)
 
 
 @kernel
@@ -39,8 +40,8 @@ class _Buffers:
         self.observations = np.zeros((rows, policy.sensors.size))
         self.actions = np.zeros((rows, policy.actions.size))
         self.beliefs = beliefs(policy.units, policy.networks)
-        self.pinned = pin(
-            _act, (policy.units, policy.networks, self.observations, self.beliefs, self.actions)
+        self.act = bind(
+            Stage(_act, (policy.units, policy.networks, self.observations, self.beliefs, self.actions))
         )
         self.observation, self.action = self.observations[:1].reshape(-1), self.actions[:1].reshape(-1)
 
@@ -65,7 +66,7 @@ class ClonedPolicy:
         except AttributeError:
             buffers = self._threads.buffers = _Buffers(self, 1)
         self.sensors.write(observation, buffers.observation)
-        _act(buffers.pinned)
+        buffers.act(1)
         return buffers
 
     def __call__(self, observation: Any) -> Any:
@@ -84,7 +85,7 @@ class ClonedPolicy:
         """(n, dimensions) actions for observations that are already (n, columns) numbers."""
         buffers = _Buffers(self, len(observations))
         buffers.observations[...] = observations
-        _act(buffers.pinned)
+        buffers.act(len(observations))
         return buffers.actions
 
     def deliberate(self, observation: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

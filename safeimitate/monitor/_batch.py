@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from safeimitate._compile import kernel
-from safeimitate._pinned import Pinned, Stage, link, pin, run_stages
+from safeimitate._pinned import Pinned, Stage, bind, link, run_stages
 from safeimitate.monitor._intake import HISTORY, Causes, buffers, take_in
 from safeimitate.signals import OwnSignal
 
@@ -67,8 +67,7 @@ class Batch:
         steps = inputs.slot, inputs.step, inputs.fresh
         stages.append(scorer.statistic.stage(self._memory, steps, readings, scorer.owners, self.verdicts))
         addresses, pins = link([stage for stage in stages if isinstance(stage, Stage)])
-        self._linked = [*filter(callable, stages)], pin(_run, (addresses, self.verdicts)), pins
-        _run(self._linked[1], 0)  # compile now, not in the control loop
+        self._linked = [*filter(callable, stages)], bind(Stage(_run, (addresses, self.verdicts))), pins
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_linked"}
@@ -93,10 +92,10 @@ class Batch:
 
     def step(self, count: int) -> tuple[float, float, int, int]:
         """Judge the first ``count`` rows in order; the first's p-value, statistic, cause and sensor."""
-        functions, pinned, _ = self._linked
+        functions, run, _ = self._linked
         for function in functions:
             function(count)
-        return _run(pinned, count)
+        return run(count)
 
     def reset(self, slots: Any, step: int = 0) -> None:
         """Begin a new episode in ``slots``, an index or a mask, as if at this step of it."""

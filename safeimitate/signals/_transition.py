@@ -26,6 +26,7 @@ from safeimitate.storage import expect
 _CLIP = 2.5
 _BRIEF = 4  # steps; an excursion that ends within them leaves no lasting offset
 _UNLIKELY = 4.0  # the surprise at a repeat
+_OFTEN = 0.1  # of the steps
 _RING = 4 * _BRIEF  # steps remembered; a power of two
 
 
@@ -33,11 +34,13 @@ class _Weights(NamedTuple):
     dynamics: Dynamics
     spread: np.ndarray  # each column's usual predicted spread
     switches: np.ndarray  # the columns that have shown at most two values
+    holds: np.ndarray  # those that often repeat, as a sensor does between its updates
 
 
 class _Readings(NamedTuple):
     largest: Any
     error: Any
+    jump: Any
     clipped: Any
     weighted: Any
     residual: Any
@@ -99,13 +102,14 @@ def _read(
         out[at.error + j], out[at.clipped + j], out[at.residual + j] = z, clipped, residual
         # A reading that is held against all odds, as an error code is, makes one event however long it stays.
         out[at.repeat + j] = surprise if inputs.states[row, j] == inputs.plausible[row, j] else 0.0
-        spans[j] = -1 if surprise > _UNLIKELY and not change else spans[j] + 1
+        spans[j] = -1 if not change and (surprise > _UNLIKELY or not weights.holds[j]) else spans[j] + 1
         out[at.weighted + j] = clipped * min(weights.spread[j] / expected.spread[j], 1.0)
         out[at.along + j] = clipped * (expected.change[j] / (pace[j] + abs(expected.change[j])))
         out[at.size + j] = abs(soften(z))
         out[at.smooth + j] = 1 / (1 + 3 * (z - errors[j]) ** 2) if change else 0.0
         errors[j], largest = z, max(largest, abs(z))
-        sums[now, j] = sums[last, j] + residual / pace[j] if spans[j] > 0 else 0.0
+        out[at.jump + j] = residual / pace[j]
+        sums[now, j] = sums[last, j] + out[at.jump + j] if spans[j] > 0 else 0.0
         if spans[j] > _BRIEF:
             out[at.offset + j], out[at.shift + j] = _lasting(sums, step, j, spans[j])
     out[at.largest] = largest
@@ -140,8 +144,11 @@ class Transition(FittedSignal):
             train_dynamics(layout.units, train, held_out, rng),
             np.concatenate(layout.states(data.train)),
         )
+        holds = (states[1:] == states[:-1]).sum(axis=0) > _OFTEN * len(states)
         switches = ((states == states.min(axis=0)) | (states == states.max(axis=0))).all(axis=0)
-        return cls(layout, _Weights(dynamics, usual_spread(layout.units, dynamics, held_out), switches))
+        return cls(
+            layout, _Weights(dynamics, usual_spread(layout.units, dynamics, held_out), switches, holds)
+        )
 
     def adapt(self, data: Data, rng: np.random.Generator) -> Self:
         units, (train, held_out) = self.layout.units, data.steps
@@ -158,6 +165,7 @@ class Transition(FittedSignal):
         return _Readings(
             largest=Reading(steps=()),
             error=each(1, True, floor=1.0),  # jumps: bias, dropout
+            jump=each(1, True, floor=0.25),  # the same, where a sure forecast is now and then wrong
             clipped=bounded(16, True, floor=1.0, smoothing=4),  # drift and changed physics, in noise
             weighted=bounded(24, True, floor=0.5, smoothing=4),  # the same, where the forecast is surest
             along=bounded(16, True, floor=0.1),  # more or less motion than predicted: gain, weak actuators
@@ -177,9 +185,9 @@ class Transition(FittedSignal):
         return memory, forecast_space(self.weights.dynamics)
 
     def checked(self) -> Self:
-        dynamics, spread, switches = self.weights
-        expect("the dynamics", bool, self.layout.owners.shape, switches)
+        dynamics, spread, switches, holds = self.weights
+        expect("the dynamics", bool, self.layout.owners.shape, switches, holds)
         expect("the dynamics", float, self.layout.owners.shape, spread, low=0)
         return dataclasses.replace(
-            self, weights=_Weights(dynamics.checked(self.layout.units), spread, switches)
+            self, weights=self.weights._replace(dynamics=dynamics.checked(self.layout.units))
         )

@@ -107,7 +107,9 @@ def lay_out(readings: Iterable[tuple[int, int, int, Reading]]) -> Channels:
 def measured(channels: Channels, means: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> Channels:
     """With centres and limits from nominal episodes' mean, least and greatest (episodes, readings)."""
     centre = np.median(means, axis=0)
-    usual = np.median(np.maximum(highs - centre, centre - lows), axis=0)[channels.position]
+    usual = np.quantile(np.maximum(highs - centre, centre - lows), 0.75, axis=0, method="lower")[
+        channels.position
+    ]
     usual = np.maximum(usual * ~channels.absolute, channels.least_width)
     usual[usual == 0] = 1.0
     # Averaging shrinks a spike by the span, so this bounds its height, however still the channel has been.

@@ -61,6 +61,7 @@ def _scorer(header: dict, judge: Arrays, signal_peaks: np.ndarray | None) -> dic
         "weights": under(model, "novelty") | under(model, "precedents"),
         "detector": under(judge, "detector"),
     }
+    none = np.zeros(dynamics["pace"].shape, bool)
     outputs = model["clone.third"].shape[-1]
     shapes = {"first": (units["columns"].size + 1, 0), "second": (1, 0), "third": (1, outputs)}
     nobody = {name: np.zeros((0, *shape), np.float32) for name, shape in shapes.items()}
@@ -74,7 +75,8 @@ def _scorer(header: dict, judge: Arrays, signal_peaks: np.ndarray | None) -> dic
                 "weights": {
                     "dynamics": dynamics,
                     "spread": dynamics["pace"],
-                    "switches": dynamics["pace"] < 0,
+                    "switches": none,
+                    "holds": none,
                 }
             },
         },
