@@ -18,6 +18,7 @@ from .incongruence import bayesian_surprise as bayesian_surprise
 from .incongruence import delta_max as delta_max
 from .incongruence import delta_star as delta_star
 from .monitor import ActionSet as ActionSet
+from .monitor import BlindCalibrationError as BlindCalibrationError
 from .monitor import Guarantee as Guarantee
 from .monitor import Run as Run
 from .monitor import SafetyMonitor as SafetyMonitor

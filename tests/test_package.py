@@ -17,7 +17,8 @@ from tests.fixtures import toy
 PACKAGE = Path(si.__file__).parent
 
 NAMES = """
-    ActionSet Certificate Constant Episode Evaluation Fallback Guarantee HALT HAND_BACK Halt HandBack Hold
+    ActionSet BlindCalibrationError
+    Certificate Constant Episode Evaluation Fallback Guarantee HALT HAND_BACK Halt HandBack Hold
     ImageEncoder Incongruence KEEP LogReport Notify OpenSetClassifier Project Reading Recover Run SIGNALS
     SafetyAction SafetyMonitor SafetyWrapper Sensitivity ShowAlarm Signal Situation Trace UnfitCloneWarning
     VectorSafetyWrapper Verdict

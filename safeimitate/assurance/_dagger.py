@@ -17,7 +17,7 @@ from safeimitate.assurance._misses import level_needed
 from safeimitate.assurance._outcome import taken_over
 from safeimitate.conformal import alarm_level
 from safeimitate.episodes import Episode, as_episodes
-from safeimitate.monitor import SafetyMonitor, UnfitCloneWarning
+from safeimitate.monitor import BlindCalibrationError, SafetyMonitor, UnfitCloneWarning
 from safeimitate.safety import KEEP, Fallback, Situation
 from safeimitate.wrappers import SafetyWrapper
 
@@ -173,7 +173,10 @@ def _calibrate(monitor: SafetyMonitor, own: list[Episode], alpha: float, lead: i
     successes = sum(not episode.failed for episode in own)
     if successes < _FEWEST_SUCCESSES:
         return None
-    monitor.calibrate(own, max(alpha, 1 / (successes + 1)))
+    try:
+        monitor.calibrate(own, max(alpha, 1 / (successes + 1)))
+    except BlindCalibrationError:  # the clone is too erratic to be watched yet
+        return None
     needs = [level_needed(monitor, episode, lead) for episode in own if episode.failed]
     return min(max(monitor.guarantee.level, statistics.median_low(needs or [0.0])), 1.0)
 

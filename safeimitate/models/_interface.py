@@ -17,6 +17,7 @@ class Inputs(NamedTuple):
     observations: np.ndarray
     step: np.ndarray  # its index in the episode
     fresh: np.ndarray  # whether the slot was reset before it
+    latched: np.ndarray  # whether a sensor repeats an implausible reading, as it does an error code
     known: np.ndarray  # how many steps directly before it were finite and ran; -1 if it is not finite itself
     states: np.ndarray
     plausible: np.ndarray  # the states as networks are to see them: see `Layout.plausible`

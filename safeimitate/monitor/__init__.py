@@ -8,7 +8,7 @@ from safeimitate.monitor._guarantee import Guarantee
 from safeimitate.monitor._monitor import SafetyMonitor
 from safeimitate.monitor._plot import ALARM_COLOUR, GUIDE_COLOUR, draw_statistic
 from safeimitate.monitor._run import Run, Verdict, verdict
-from safeimitate.monitor._sensitivity import Sensitivity, SensorSensitivity
+from safeimitate.monitor._sensitivity import BlindCalibrationError, Sensitivity, SensorSensitivity
 from safeimitate.monitor._trace import Trace
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "GUIDE_COLOUR",
     "ActionSet",
     "Batch",
+    "BlindCalibrationError",
     "Demonstration",
     "FitReport",
     "Guarantee",

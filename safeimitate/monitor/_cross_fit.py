@@ -22,6 +22,7 @@ from safeimitate.monitor._provenance import check_fresh, fingerprint
 from safeimitate.monitor._scorer import Scorer
 from safeimitate.monitor._sensitivity import Unit, keep_excerpts, refuse_if_blind
 from safeimitate.monitor._settings import Settings
+from safeimitate.statistic import heights
 
 
 @dataclasses.dataclass(frozen=True)
@@ -140,7 +141,7 @@ def cross_fit(
         )
     encoded, none = encode_all(given, layout.sensors, layout.actions), np.zeros((0, 2), np.int64)
     check_fresh([fingerprint(episode) for episode in encoded], none)  # a copy would leak across folds
-    ranked, scorers, heights = np.random.default_rng([fitted.seed, 2]).permutation(kept)[:count], [], []
+    ranked, scorers, highest = np.random.default_rng([fitted.seed, 2]).permutation(kept)[:count], [], []
     for fold in np.split(ranked, folds):
         others = [given[index] for index in kept if index not in fold]
         scorer = fit(
@@ -150,16 +151,16 @@ def cross_fit(
         peaks, broken = map(
             np.array, zip(*(peaks_of(scorer, encoded[i], statistic.scales.edges) for i in fold), strict=True)
         )
-        own = statistic.scales.heights(peaks).max(axis=1)
+        own = heights(peaks, statistic.scales.offset, statistic.scales.width, statistic.channels.least_width)
         scorers.append(
             scorer.replace(
                 statistic=statistic.ranked(scores=statistic.scores(own, np.array(broken.any(axis=1))))
             )
         )
-        heights += list(own)
+        highest += list(own)
     crossed, units = CrossFitted.of(scorers, level), [Unit(i, 0, len(given[i])) for i in ranked.tolist()]
     excerpts = keep_excerpts(layout, encoded, units)
-    refuse_if_blind(crossed, excerpts, encoded, units, np.array(heights))
+    refuse_if_blind(crossed, excerpts, encoded, units, np.array(highest))
     peaks = np.concatenate([fold.statistic.peaks for fold in crossed.folds])[ranked.argsort()]
     promise = {
         "alpha": float(alpha),

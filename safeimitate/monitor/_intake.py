@@ -39,7 +39,7 @@ def buffers(layout: Layout, slots: int, rows: int) -> tuple[History, Inputs]:
     shapes = [(d,), (d,), (a,), (a,), *[(3, layout.units.action_features)] * 2]
     numbers = (np.zeros((rows, *shape)) for shape in shapes)
     return history, Inputs(
-        slot, np.zeros((rows, layout.sensors.size)), step, np.ones(rows, bool), seen, *numbers
+        slot, np.zeros((rows, layout.sensors.size)), step, *np.ones((2, rows), bool), seen, *numbers
     )
 
 
@@ -60,11 +60,13 @@ def take_in(pinned: Pinned, count: int) -> None:
         for i in range(compiled, readings.shape[1]):
             readings[row, np.uint64(i)] = 0.0
 
-        column = read_state(units, inputs.observations, row, state)
+        column, inputs.latched[row] = read_state(units, inputs.observations, row, state), False
         for j in range(len(state)):
             history.states[slot, step % HISTORY, j] = state[j]
             if bounds[0, j] <= state[j] <= bounds[1, j]:
                 plausible[j] = state[j]
+            elif not fresh and state[j] == history.states[slot, (step - 1) % HISTORY, j]:
+                inputs.latched[row] = True
             inputs.plausible[row, j] = plausible[j]
         sound = read_control(units, previous, row, inputs.executed[row]) or fresh
         sound &= read_control(units, proposed, row, inputs.proposed[row])

@@ -23,7 +23,7 @@ def peaks_of(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each channel's peak between the ``edges``, (parts, channels), and which parts are not finite."""
     channels = scorer.statistic.channels
-    memory, peaks = np.zeros((3, len(channels.rate))), np.zeros((len(edges) + 1, len(channels.rate)))
+    memory, peaks = np.zeros((3, len(channels.rate))), np.full((len(edges) + 1, len(channels.rate)), -np.inf)
     broken = np.zeros(len(peaks), bool)
     for part, batch in scorer.chunks(encoded, first_step):
         bins = np.searchsorted(edges, np.arange(part.start, part.stop), "right")

@@ -13,7 +13,7 @@ from safeimitate.models import Encoded
 from safeimitate.monitor._peaks import peaks_of
 from safeimitate.monitor._scorer import Scorer
 from safeimitate.monitor._sensitivity import Unit
-from safeimitate.statistic import Scales, Statistic, records, widths
+from safeimitate.statistic import Scales, Statistic, heights, records, widths
 
 
 def _rank(
@@ -24,7 +24,10 @@ def _rank(
     The PAC form's ranked episodes may set no record, so it keeps the widths that ``statistic`` has.
     """
     scales, broken = statistic.scales, np.array([own.any() for _, own in found])
-    peaks, others = np.array([own * (not own_broken.any()) for own, own_broken in found]), scales.width
+    peaks, others = (
+        np.array([np.where(own_broken.any(), -np.inf, own) for own, own_broken in found]),
+        scales.width,
+    )
     if confidence is None:
         # A channel may set an outlier aside only where the threshold can spare two episodes.
         overall, others = records(
@@ -34,10 +37,10 @@ def _rank(
             scales._replace(width=widths(overall, scales.offset, least, len(peaks))),
             widths(others, scales.offset, least, len(peaks)),
         )
-    heights = ((peaks - scales.offset) / others).max(axis=1)
+    highest = heights(peaks, scales.offset, others, statistic.channels.least_width)
     return dataclasses.replace(statistic, scales=scales).ranked(
-        scores=statistic.scores(heights, broken)
-    ), heights
+        scores=statistic.scores(highest, broken)
+    ), highest
 
 
 def rank_episodes(
@@ -77,9 +80,9 @@ def rank_stretches(
 
     later = _in_one_phase(scorer.statistic, _records(scorer.statistic))
     later = later.ranked(level=alarm_level(len(ranked), alpha, confidence), stretch=length)
-    later, heights = _rank(later, found(ranked), channels.least_width, alpha, confidence)
+    later, highest = _rank(later, found(ranked), channels.least_width, alpha, confidence)
     if not starts:
-        return later, heights
+        return later, highest
 
     # A start's records are at least those of the demonstrations, which also start, and those of later
     # stretches, unless starts had to stand in for them.
@@ -95,4 +98,4 @@ def rank_stretches(
     share = min(allowed / later.ranking.exceedances, (m + 1) / (n + 1))
     offset, width = (np.concatenate(pair) for pair in zip(first.scales[1:], later.scales[1:], strict=True))
     both = dataclasses.replace(later, scales=Scales(np.array([length]), offset, width))
-    return both.ranked(starts=first.ranking.scores, start_share=share), heights
+    return both.ranked(starts=first.ranking.scores, start_share=share), highest

@@ -19,6 +19,10 @@ _GROSS, _MOST_TRIED = 100.0, 6
 _MOST_SHOWN = 40
 
 
+class BlindCalibrationError(ValueError):
+    """A calibration could not see even a gross fault. The message names the episodes to blame."""
+
+
 class Unit(NamedTuple):
     """An episode, or a stretch of it."""
 
@@ -196,13 +200,12 @@ def _culprit(scorer: Scorer, encoded: Encoded, unit: Unit, heights: np.ndarray) 
         name = scorer.names[out["evidence"][step].argmax()]
         what = f"the sensor {layout.sensors.names[sensor]}" if name == "state" else f"the {name} signal"
         return f"{what} is not finite (NaN or infinite)", unit.first + step
+    name = scorer.names[channels.signal[heights.argmax()]]
+    if scorer.signals[name] is not scorer.built_in.get(name) and channels.sensor[heights.argmax()] < 0:
+        return f"the signal {name!r} is unlike any other episode's", unit.first + step
     if (channels.sensor >= 0).any():
         sensor = channels.sensor[np.where(channels.sensor >= 0, heights, -np.inf).argmax()]
-    signal = scorer.names[channels.signal[heights.argmax()]]
-    return (
-        f"the sensor {layout.sensors.names[sensor]} ({signal} signal) is unlike any other episode's",
-        unit.first + step,
-    )
+    return f"the sensor {layout.sensors.names[sensor]} is unlike any other episode's", unit.first + step
 
 
 def refuse_if_blind(
@@ -223,7 +226,7 @@ def refuse_if_blind(
     for at in np.argsort(-peaks)[: min(allowed, 3)]:
         what, step = _culprit(folds[at], given[ranked[at].episode], ranked[at], heights[at])
         blamed.append(f"In episode {ranked[at].episode}, near step {step}, {what}.")
-    raise ValueError(
+    raise BlindCalibrationError(
         f"This calibration is refused: it could not see even a jump of {_GROSS:g} standard deviations. "
         f"{' '.join(blamed)} If that was a fault, repair or drop the episode. If it is normal, calibrate on "
         "more episodes, raise alpha, or leave the sensor out with ignore=."

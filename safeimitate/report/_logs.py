@@ -1,14 +1,16 @@
 """From a folder of logs to a checked monitor, with no environment."""
 
+import contextlib
 import dataclasses
 import os
+import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
-from safeimitate.episodes import Episode, as_episodes, load_episodes, non_finite
+from safeimitate.episodes import Episode, as_episodes, load_episodes
 from safeimitate.monitor import SafetyMonitor
 from safeimitate.report._findings import Finding, nominal_alarms, score_all
 from safeimitate.report._outputs import check_output
@@ -110,6 +112,16 @@ class LogReport:
         )
 
 
+@contextlib.contextmanager
+def _among(episodes: Sequence[Episode], part: Sequence[int]) -> Iterator[list[Episode]]:
+    """Gives this part of the episodes. An error that names one of them gives its place among them all."""
+    try:
+        yield [episodes[index] for index in part]
+    except ValueError as error:
+        error.args = (re.sub(r"(?<=[Ee]pisode )\d+", lambda found: str(part[int(found[0])]), str(error)),)
+        raise
+
+
 def from_logs(
     logs: Any,
     alpha: float = 0.05,
@@ -159,15 +171,11 @@ def from_logs(
 
     rng = np.random.default_rng(seed) if order == "random" else None
     parts = split(episodes, alpha, confidence, folds if cross_fit else None, held_out, rng)
-    if not ignore:  # fit would number a broken episode by its place in the split
-        for index in parts.fitted:
-            if not episodes[index].failed and (problem := non_finite(episodes[index])):
-                raise ValueError(f"In episode {index}: {problem}. Repair that episode or leave it out.")
-    fitted, calibrated = ([episodes[index] for index in part] for part in (parts.fitted, parts.calibrated))
-    if cross_fit:
-        monitor.cross_fit(fitted, alpha, folds=folds)
-    else:
-        monitor.fit(fitted).calibrate(calibrated, alpha, confidence=confidence)
+    with _among(episodes, parts.fitted) as fitted:
+        monitor.cross_fit(fitted, alpha, folds=folds) if cross_fit else monitor.fit(fitted)
+    if not cross_fit:
+        with _among(episodes, parts.calibrated) as calibrated:
+            monitor.calibrate(calibrated, alpha, confidence=confidence)
 
     findings = [
         found for found, _ in score_all(monitor, {index: episodes[index] for index in parts.held_out})

@@ -63,8 +63,11 @@ def control_spread(variance: float) -> float:
 
 
 @inlined
-def _habit_surprise(units: Units, watched: np.ndarray, outputs: np.ndarray, proposed: np.ndarray) -> float:
-    """The mean size of the surprise, given the imitator's ``outputs``."""
+def _habit_surprise(units: Units, clone: np.ndarray, outputs: np.ndarray, proposed: np.ndarray) -> float:
+    """The mean size of the surprise, given the imitator's ``outputs``.
+
+    It is no more than the ``clone``'s surprise in each dimension, since in a new state the imitator errs too.
+    """
     first, total = 0, 0.0
     for k, choices in enumerate(units.classes):
         if choices:
@@ -79,7 +82,7 @@ def _habit_surprise(units: Units, watched: np.ndarray, outputs: np.ndarray, prop
             error = min(max(proposed[k], low), high) - min(max(outputs[k], low), high)
             log_spread = min(max(outputs[len(proposed) + k], LOG_SPREAD[0]), LOG_SPREAD[1])
             surprise = abs(error) / control_spread(np.exp(np.float32(2 * log_spread)))
-        total += soften(surprise) * watched[k]
+        total += min(soften(surprise), abs(clone[k]))
         first += choices
     return total / len(proposed)
 
@@ -110,7 +113,7 @@ def _step(pinned: Pinned, count: int) -> None:
         if len(imitator.first):
             show_state(units, inputs.plausible[row], work.inputs, 0)
             forward(imitator, work, 1)
-            out[at.habit] = _habit_surprise(units, watched, work.outputs[0, 0], proposed)
+            out[at.habit] = _habit_surprise(units, out[at.offset :], work.outputs[0, 0], proposed)
 
 
 class Action(FittedSignal):

@@ -59,7 +59,7 @@ class DetectorState(State):
         return self
 
     def declare(self) -> _Readings:
-        return _Readings(score=Reading(steps=(1, 12), growth=0.0))
+        return _Readings(score=Reading(steps=(1, 12)))
 
     def stage(
         self, memory: tuple, inputs: Inputs, readings: np.ndarray, at: Sequence[int]

@@ -11,6 +11,7 @@ import numpy as np
 
 from safeimitate.episodes import Episode
 from safeimitate.models import Layout
+from safeimitate.policies import weights_in
 from safeimitate.signals._interface import Data, FittedSignal
 from safeimitate.statistic import Reading
 
@@ -64,7 +65,9 @@ class OwnSignal(FittedSignal):
                     f"The readings of {signal.name!r} must map names to si.Reading, got {given}."
                 )
             sensor = None if reading.sensor is None else layout.sensors.indices([reading.sensor])[0]
-            declared[name] = dataclasses.replace(reading, sensor=sensor)
+            declared[name] = dataclasses.replace(
+                reading, sensor=sensor, growth=0.0
+            )  # or it could hide the others
         if not any(reading.spans for reading in declared.values()):
             raise ValueError(f"No reading of {signal.name!r} is watched. Give at least one of them steps.")
         return cls(
@@ -96,8 +99,8 @@ class OwnSignal(FittedSignal):
         """None, since it needs each observation as the user gave it: see `fork` and `values`."""
 
     def fork(self) -> Signal:
-        """A copy that shares the random generators. Copied, they would give each episode the same noise."""
-        return copy.deepcopy(self.signal, {id(generator): generator for generator in self.generators})
+        """A copy that shares weights, and random generators, or each episode would get the same noise."""
+        return copy.deepcopy(self.signal, weights_in(self.signal) | {id(own): own for own in self.generators})
 
     def numbers(self, given: Any, *shape: int) -> np.ndarray:
         """What ``step`` or ``score`` returned, with an axis of readings after this ``shape``."""

@@ -39,6 +39,7 @@ class _Weights(NamedTuple):
 
 class _Readings(NamedTuple):
     distance: Any
+    lasting: Any
     start: Any
     near_failure: Any
 
@@ -70,6 +71,7 @@ def _step(pinned: Pinned, count: int) -> None:
             continue
         out, state = readings[row], inputs.states[row]
         out[at.distance] = _distance(weights, state, point, work)
+        out[at.lasting] = 0.0 if inputs.latched[row] else out[at.distance]
         for j in range(len(point) if inputs.step[row] == 0 else 0):
             out[at.start] = max(
                 out[at.start], abs(point[j] - weights.start_centre[j]) / weights.start_spread[j]
@@ -114,9 +116,10 @@ class State(FittedSignal):
         )
 
     def declare(self) -> Any:
-        # One sensor at an error code keeps the distance high for as long as it stays, so the limit is fixed.
+        # One sensor at an error code keeps the distance high for as long as it stays, so it must not pile up.
         return _Readings(
-            distance=Reading(steps=(1, 12), floor=0.3, limit=3.0, growth=0.0),
+            distance=Reading(floor=0.3, growth=0.0),
+            lasting=Reading(steps=12, floor=0.3, limit=3.0),
             start=Reading(floor=1.0),
             near_failure=Reading(steps=[6] * bool(self.weights.failures.size), floor=0.1, kind="failures"),
         )

@@ -26,6 +26,7 @@ from safeimitate.storage import expect
 _CLIP = 2.5
 _BRIEF = 4  # steps; an excursion that ends within them leaves no lasting offset
 _UNLIKELY = 4.0  # the surprise at a repeat
+_RESTING = 0.1  # paces
 _OFTEN = 0.1  # of the steps
 _RING = 4 * _BRIEF  # steps remembered; a power of two
 
@@ -48,6 +49,7 @@ class _Readings(NamedTuple):
     size: Any
     smooth: Any
     repeat: Any
+    stuck: Any
     offset: Any
     shift: Any
 
@@ -61,6 +63,7 @@ class _Memory(NamedTuple):
     errors: np.ndarray
     last: np.ndarray  # the state as it was read
     spans: np.ndarray  # how many steps the sums hold
+    wild: np.ndarray  # for how many steps the reading has been implausible, and not held
 
 
 @inlined
@@ -92,7 +95,7 @@ def _read(
     weights: _Weights, expected: Any, memory: _Memory, inputs: Inputs, row: int, out: Any, at: Any
 ) -> None:
     slot, step, pace, largest = inputs.slot[row], inputs.step[row], weights.dynamics.pace, 0.0
-    errors, spans, sums = memory.errors[slot], memory.spans[slot], memory.sums[slot]
+    errors, spans, sums, wild = memory.errors[slot], memory.spans[slot], memory.sums[slot], memory.wild[slot]
     now, last = step % _RING, (step - 1) % _RING
     for j in range(len(pace)):
         change = inputs.states[row, j] - memory.last[slot, j]
@@ -101,7 +104,12 @@ def _read(
         clipped = min(max(z, -_CLIP), _CLIP)
         out[at.error + j], out[at.clipped + j], out[at.residual + j] = z, clipped, residual
         # A reading that is held against all odds, as an error code is, makes one event however long it stays.
-        out[at.repeat + j] = surprise if inputs.states[row, j] == inputs.plausible[row, j] else 0.0
+        beyond = abs(inputs.states[row, j] - inputs.plausible[row, j])
+        wild[j] = wild[j] + 1 if beyond and change else 0
+        out[at.repeat + j] = surprise
+        # A steady policy may bring a sensor to an exact rest, as no demonstration did.
+        motion = (abs(expected.change[j]) + expected.spread[j]) / (_RESTING * pace[j])
+        out[at.stuck + j] = 0.0 if beyond else surprise * (1.0 if change else min(motion, 1.0) ** 2)
         spans[j] = -1 if not change and (surprise > _UNLIKELY or not weights.holds[j]) else spans[j] + 1
         out[at.weighted + j] = clipped * min(weights.spread[j] / expected.spread[j], 1.0)
         out[at.along + j] = clipped * (expected.change[j] / (pace[j] + abs(expected.change[j])))
@@ -112,6 +120,8 @@ def _read(
         sums[now, j] = sums[last, j] + out[at.jump + j] if spans[j] > 0 else 0.0
         if spans[j] > _BRIEF:
             out[at.offset + j], out[at.shift + j] = _lasting(sums, step, j, spans[j])
+        if wild[j] >= _BRIEF:
+            out[at.offset + j] = max(out[at.offset + j], beyond)
     out[at.largest] = largest
 
 
@@ -129,7 +139,7 @@ def _step(pinned: Pinned, count: int) -> None:
             forecast(units, weights.dynamics, shown, controls, last, (step - min(known, 2)) % _RING, expected)
             _read(weights, expected, memory, inputs, row, readings[row], at)
         else:
-            memory.spans[slot, :] = -1
+            memory.spans[slot, :], memory.wild[slot, :] = -1, 0
         for j in range(shown.shape[1]):
             shown[step % _RING, j], memory.last[slot, j] = inputs.plausible[row, j], inputs.states[row, j]
 
@@ -171,7 +181,8 @@ class Transition(FittedSignal):
             along=bounded(16, True, floor=0.1),  # more or less motion than predicted: gain, weak actuators
             size=each(12, floor=0.3, limit=3.0),  # added noise, delays
             smooth=bounded(14, floor=0.3),  # noise that turns autocorrelated
-            repeat=each(8, floor=5.0, growth=0.0),  # stuck sensors, stalls
+            repeat=each(()),  # watched by monitors from format version 1
+            stuck=each(8, floor=5.0, growth=0.0),  # stuck sensors, stalls
             offset=lasting(1, floor=0.6),  # drift that is large for the sensor's pace
             shift=lasting(1, floor=1.5),  # a jump that stands
             # A static sensor creeps in ways that no earlier episode shows, so only what is large counts.
@@ -181,7 +192,7 @@ class Transition(FittedSignal):
     def memory(self, slots: int) -> tuple:
         d, a = len(self.layout.owners), self.layout.actions.size
         rings = (np.zeros((slots, _RING, size)) for size in (d, a, d))
-        memory = _Memory(*rings, *np.zeros((2, slots, d)), np.zeros((slots, d), np.int64))  # type: ignore[call-arg]
+        memory = _Memory(*rings, *np.zeros((2, slots, d)), *np.zeros((2, slots, d), np.int64))  # type: ignore[call-arg]
         return memory, forecast_space(self.weights.dynamics)
 
     def checked(self) -> Self:

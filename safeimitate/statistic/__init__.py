@@ -1,7 +1,7 @@
 """From a step's readings to one number and its p-value. Nothing here knows a signal by name."""
 
 from safeimitate.statistic._channels import Channels, Reading, lay_out, measured, raise_peaks
-from safeimitate.statistic._scales import Scales, offsets, phase_edges, records, widths
+from safeimitate.statistic._scales import Scales, heights, offsets, phase_edges, records, widths
 from safeimitate.statistic._statistic import Statistic
 from safeimitate.statistic._step import Verdicts
 
@@ -11,6 +11,7 @@ __all__ = [
     "Scales",
     "Statistic",
     "Verdicts",
+    "heights",
     "lay_out",
     "measured",
     "offsets",

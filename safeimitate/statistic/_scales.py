@@ -1,7 +1,7 @@
 """From a channel's level to its height, which is 1 at the record of nominal episodes.
 
 docs/guarantee.md proves that the ranked episodes may set the records. The proof needs one property, which
-every change here must keep: one more episode never lowers a record, and so never raises a positive height.
+every change here must keep: one more episode never lowers a record, and so never raises a height.
 """
 
 from collections.abc import Sequence
@@ -17,14 +17,16 @@ _MOST_LEAD = 3.0  # the factor by which a record may exceed the runner-up's peak
 
 
 class Scales(NamedTuple):
-    """A height is ``(level - offset) / width``, in the row for the step's phase. A phase ends at its edge."""
+    """Per phase and channel. A phase ends at its edge."""
 
     edges: np.ndarray
     offset: np.ndarray
     width: np.ndarray
 
-    def heights(self, peaks: np.ndarray) -> np.ndarray:
-        return (peaks - self.offset) / self.width
+
+def heights(peaks: np.ndarray, offset: np.ndarray, width: np.ndarray, least_width: np.ndarray) -> np.ndarray:
+    """The greatest over the phases, for (episodes, phases, channels). Below the offset, no record counts."""
+    return ((peaks - offset) / np.where(peaks > offset, width, least_width)).max(axis=1)
 
 
 def phase_edges(lengths: Sequence[int]) -> np.ndarray:
@@ -34,7 +36,7 @@ def phase_edges(lengths: Sequence[int]) -> np.ndarray:
 
 def offsets(peaks: np.ndarray) -> np.ndarray:
     """From the (episodes, phases, channels) peaks of episodes that are not ranked."""
-    return _OFFSET * np.median(peaks, axis=0)
+    return _OFFSET * np.median(peaks.clip(0), axis=0)
 
 
 def records(peaks: np.ndarray, outliers: int) -> tuple[np.ndarray, np.ndarray]:
@@ -43,7 +45,7 @@ def records(peaks: np.ndarray, outliers: int) -> tuple[np.ndarray, np.ndarray]:
     A record is the highest peak, so an event that two episodes share is no surprise in either. But it leads
     the field, which is all but the ``outliers`` highest, by a bounded factor.
     """
-    count = outliers + 2
+    count, peaks = outliers + 2, peaks.clip(0)
     padded = np.concatenate([peaks, np.zeros((count, *peaks.shape[1:]))])
     top = -np.sort(np.partition(-padded, count - 1, axis=0)[:count], axis=0)
     highest, field = (np.where(peaks >= top[i], top[i + 1], top[i]) for i in (0, outliers))

@@ -15,7 +15,7 @@ from safeimitate.statistic._step import Memory, Rule, Verdicts, decide, shown
 from safeimitate.storage import TINY, Arrays, expect, flatten, rebuild, require
 
 # An episode that equals a ranked one must tie with it, however the kernel rounds.
-_ROUNDING = 1 + 1e-9
+_ROUNDING = 1e-9
 
 
 def _run_starts(channels: Channels) -> np.ndarray:
@@ -45,8 +45,9 @@ class Statistic:
     def scores(self, heights: np.ndarray, broken: np.ndarray) -> np.ndarray:
         """`Ranking.scores` from each episode's greatest heights, (episodes, channels)."""
         starts = _run_starts(self.channels)
-        scores = np.zeros((len(heights), *self.ranking.scores.shape[1:]))
-        highest = np.maximum.reduceat(heights, starts, axis=1).clip(0) * _ROUNDING
+        scores = np.full((len(heights), *self.ranking.scores.shape[1:]), -np.inf)
+        highest = np.maximum.reduceat(heights, starts, axis=1)
+        highest *= 1 + _ROUNDING * np.sign(highest)
         scores[:, self.channels.signal[starts], self.channels.kind[starts]] = highest
         scores[broken] = np.inf
         return scores

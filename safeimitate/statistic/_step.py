@@ -81,9 +81,14 @@ def _weigh(
     phase, begin, statistic = 0, 0, -np.inf
     for edge in rule.scales.edges:
         phase += step >= edge
-    offset, width = rule.scales.offset[phase], rule.scales.width[phase]
+    offset, width, least_width = (
+        rule.scales.offset[phase],
+        rule.scales.width[phase],
+        rule.channels.least_width,
+    )
     for c in range(len(heights)):
-        heights[c] = (heights[c] - offset[c]) / width[c]
+        excess = heights[c] - offset[c]
+        heights[c] = excess / (width[c] if excess > 0 else least_width[c])
     for end in rule.ends:
         best, signal, kind = -np.inf, rule.channels.signal[begin], rule.channels.kind[begin]
         for c in range(np.uint64(begin), np.uint64(end)):

@@ -74,7 +74,10 @@ def test_alarms_fail_only_on_request_and_names_cannot_steer_the_terminal(files, 
 
 def test_info(files, run, pendulum):
     assert str(pendulum.monitor.guarantee) in run("info m.si").stdout
-    assert strict(run("info m.si --json"))["guarantee"]["bound"] == 0.05
+    assert str(pendulum.monitor.sensitivity) in run("info m.si").stdout
+    data = strict(run("info m.si --json"))
+    assert data["guarantee"]["bound"] == 0.05
+    assert data["sensitivity"]["obs[2]"] == pendulum.monitor.sensitivity["obs[2]"]._asdict()
     data = strict(run("info both.npz --json"))
     assert (data["kind"], data["episodes"], data["steps"], data["not_finite"]) == ("episodes", 2, 300, 1)
 

@@ -45,7 +45,7 @@ def test_few_demonstrations(tmp_path, capsys):
 def test_false_alarms(tmp_path, capsys):
     rows = false_alarms.main(["--quick", "--out", str(tmp_path)])
     lines = table(capsys.readouterr().out)
-    assert [line["Episodes (shaping)"] for line in lines] == ["19 (0)", "70 (31)", "59 (0)"]
+    assert [line["Episodes (not ranked)"] for line in lines] == ["19 (0)", "70 (31)", "59 (0)"]
     # The share above the highest of n peaks has a mean, and about a standard deviation, of 1 / (n + 1).
     for episodes, expected in ((19, 1 / 20), (59, 1 / 60)):
         rates = rows.loc[rows["episodes"] == episodes, "rate"]

@@ -61,7 +61,8 @@ def test_failed_demonstrations_are_left_out():
         ({"signals": ["state", "state"]}, "name of its own"),
         ({"detector": object()}, "not an anomaly detector"),
         ({"detector": si.detectors.KNN(), "signals": ["action"]}, "state"),
-        ({"observation_space": spaces.Text(3)}, "Observations must be"),
+        ({"observation_space": spaces.Sequence(toy.SEEN)}, "Observations must be"),
+        ({"observation_space": spaces.Text(3)}, "empty of numbers"),
         ({"action_space": spaces.Tuple([toy.CHOICES])}, "action space must be"),
     ],
 )

@@ -11,6 +11,7 @@ from scipy.stats import betabinom
 
 import safeimitate as si
 from safeimitate.report._split import split
+from tests.fixtures import toy
 
 SOUND = si.Episode([[0.0]], [[0.0]])
 FAILED, GUARDED = SOUND.replace(failed=True), SOUND.replace(proposed_actions=[[1.0]])
@@ -135,3 +136,11 @@ def test_a_nan_is_named_by_its_place_in_the_logs():
     logs[index] = si.Episode([[np.nan]], [[0.0]])
     with pytest.raises(ValueError, match=f"In episode {index}: observations has NaN"):
         si.from_logs(logs)
+
+
+def test_a_blind_calibration_names_the_episode_by_its_place_in_the_logs():
+    logs = toy.episodes(30, 0)
+    index = split(logs, 0.05, None, None, None, np.random.default_rng(0)).calibrated[-1]
+    logs[index].observations[10:, 1] += 1e6
+    with toy.hasty(), pytest.raises(si.BlindCalibrationError, match=rf"In episode {index}, .*obs\[1\]"):
+        si.from_logs(logs, seed=0)

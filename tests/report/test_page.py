@@ -56,6 +56,7 @@ def test_holds_the_guarantee_signals_sensor_and_nearest_demonstration(written, p
     assert [found.first_alarm for found in findings] == [None, 60, 60]
     assert [found.sensor for found in findings] == [None, monitor.score(episodes[1]).sensor, 1]
     assert all(line in page.text for line in str(monitor.guarantee).splitlines())
+    assert all(cell in page.text for row in monitor.sensitivity.table[1:] for cell in row)
     assert "2 of 3 episodes alarmed" in page.text and "1 of 1 failed episodes alarmed" in page.text
     assert [section["id"] for section in page.all("section")] == ["episode-1", "episode-2"]
     labels = [svg["aria-label"].removesuffix(" over time") for svg in page.all("svg")]

@@ -8,7 +8,7 @@ from scipy.stats import binom
 
 from safeimitate.conformal import alarm_level, allowed_exceedances
 from safeimitate.monitor._ranking import _rank
-from safeimitate.statistic import Reading, Scales, Statistic, lay_out, raise_peaks, records
+from safeimitate.statistic import Reading, Scales, Statistic, heights, lay_out, raise_peaks, records
 
 CHANNELS = 6  # for each kind
 
@@ -37,10 +37,14 @@ def calibrated(peaks, kinds, alpha, confidence=None):
     return _rank(statistic, found, statistic.channels.least_width, alpha, confidence)[0]
 
 
+def by_kind(statistic, peaks):
+    found = heights(peaks, *statistic.scales[1:], statistic.channels.least_width)
+    return found.reshape(len(peaks), -1, CHANNELS).max(axis=2)
+
+
 def alarms(statistic, peaks):
     """By episode and kind."""
-    heights = statistic.scales.heights(peaks).max(axis=1).reshape(len(peaks), -1, CHANNELS).max(axis=2)
-    return heights > statistic.rule.critical[0]
+    return by_kind(statistic, peaks) > statistic.rule.critical[0]
 
 
 def flagged(peaks, kinds, alpha):
@@ -79,9 +83,9 @@ def test_the_rate_is_nearly_alpha(tails, n, kinds):
 def test_the_pac_form_fails_as_rarely_as_it_says(tails, n, kinds):
     rng, repeats, alpha, confidence = np.random.default_rng(n), 400, 0.1, 0.8
     pool = draw(tails, rng, 20_000, kinds)
-    heights = blank(kinds).scales.heights(pool).max(axis=1).reshape(len(pool), kinds, -1).max(axis=2)
+    scores = by_kind(blank(kinds), pool)
     each = (calibrated(draw(tails, rng, n, kinds), kinds, alpha, confidence) for _ in range(repeats))
-    wrong = sum((heights > statistic.rule.critical[0]).any(axis=1).mean() > alpha for statistic in each)
+    wrong = sum((scores > statistic.rule.critical[0]).any(axis=1).mean() > alpha for statistic in each)
     exact = binom.cdf(allowed_exceedances(n, alpha, confidence) - 1, n, alpha)
     assert exact <= 1 - confidence
     assert binom.ppf(1e-3, repeats, exact / 2) <= wrong <= binom.isf(1e-3, repeats, exact * 1.15)
