@@ -31,6 +31,14 @@ def _stamp(namespace: dict[str, Any]) -> int:
     return zlib.crc32(repr(facts).encode() + b"".join(Path(file).read_bytes() for file in sorted(files)))
 
 
+def require_compiler() -> None:
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        raise RuntimeError(
+            "safeimitate's monitor and clone run as compiled code, and NUMBA_DISABLE_JIT forbids compiling. "
+            "Unset it for this program."
+        )
+
+
 def _cached(compiler: Callable[..., Any], function: Callable[..., Any], **options: Any) -> Any:
     options |= {"fastmath": _FAST_MATH, "error_model": "numpy"}
     try:

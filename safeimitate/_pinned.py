@@ -72,11 +72,6 @@ def _pinner(reader: str) -> Callable[[tuple], tuple[Pinned, int]]:
 
 def _pin(reader: Any, value: tuple) -> Pinned:
     """``value`` is a nested tuple of arrays and numbers, for the kernel ``reader``."""
-    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
-        raise RuntimeError(
-            "safeimitate's monitor and clone run as compiled code, and NUMBA_DISABLE_JIT forbids compiling. "
-            "Unset it for this program."
-        )
     pinned, address = _pinner(reader.py_func.__qualname__)(value)
     pinned.owner, pinned.address = value, address
     return pinned

@@ -211,3 +211,14 @@ for found in pkgutil.walk_packages(safeimitate.__path__, "safeimitate."):
 """
     first, second = (python(code, folder=PACKAGE.parent, PYTHONHASHSEED=seed) for seed in "12")
     assert "decide_" in first and first == second
+
+
+def test_without_the_compiler_it_says_why_it_cannot_run():
+    code = """
+import safeimitate as si
+try:
+    si.SafetyMonitor()
+except RuntimeError as error:
+    print(error)
+"""
+    assert "NUMBA_DISABLE_JIT" in python(code, folder=PACKAGE.parent, NUMBA_DISABLE_JIT="1")

@@ -32,3 +32,16 @@ def test_every_variant_has_a_file_in_every_version():
     assert FILES and all(
         {file.stem for file in FILES if file.parent == path.parent} == set(record.VARIANTS) for path in FILES
     )
+
+
+@pytest.mark.parametrize(
+    ("count", "promise"), [(19, {}), (59, {"confidence": 0.95}), (70, {}), (9, {"stretch": 8})]
+)
+@pytest.mark.filterwarnings("ignore::safeimitate.UnfitCloneWarning")
+def test_a_file_of_version_1_has_no_sensitivity_until_it_is_calibrated_again(count, promise, tmp_path):
+    monitor = si.SafetyMonitor.load(record.FOLDER / "v1" / "discrete.si")
+    assert not monitor.sensitivity and "Calibrate again" in str(monitor.sensitivity)
+    with toy.hasty():
+        monitor.calibrate(toy.episodes(count, 5, True), **promise).save(tmp_path / "again")
+    monitor = si.SafetyMonitor.load(tmp_path / "again")
+    assert monitor.sensitivity["obs[1]"].jump < 3 and monitor.score(record.cases("discrete")[1]).alarm[10]

@@ -10,9 +10,10 @@ from typing import Any, Self
 import numpy as np
 from gymnasium import spaces
 
+from safeimitate._compile import require_compiler
 from safeimitate.episodes import Episode, as_episodes, check_replaceable
 from safeimitate.models import Layout, Simulator, encode_all
-from safeimitate.monitor import _saving
+from safeimitate.monitor import _loading, _saving
 from safeimitate.monitor._action_set import ActionSet, action_set
 from safeimitate.monitor._batch import Batch
 from safeimitate.monitor._calibration import Calibrated, calibrate
@@ -57,6 +58,7 @@ class SafetyMonitor:
         encoder: Encoder | None = None,
         ignore: Sequence[str | int] = (),
     ) -> None:
+        require_compiler()
         given = Settings(observation_space, action_space, seed, signals, detector, encoder, ignore)
         self._settings = given.checked()
         self._adopt(None, None)
@@ -305,7 +307,7 @@ class SafetyMonitor:
         monitor = cls()
         given = check_signals(signals) if signals else ()
         own = {signal.name: signal for signal in given if not isinstance(signal, str)}
-        monitor._settings, fitted, calibrated = _saving.load(path, own, detector, encoder)
+        monitor._settings, fitted, calibrated = _loading.load(path, own, detector, encoder)
         return monitor._adopt(fitted, calibrated)
 
     def __deepcopy__(self, memo: dict) -> Self:

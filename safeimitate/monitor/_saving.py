@@ -1,47 +1,26 @@
-"""A monitor to and from a header and arrays. Each part reads and checks its own; docs/files.md lists them."""
+"""A monitor as a header and arrays. Each part gives its own; docs/files.md lists them."""
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from safeimitate._archive import reading
-from safeimitate.detectors import DETECTORS
 from safeimitate.episodes import Episode
-from safeimitate.models import ClonedPolicy, Layout, Lazy
-from safeimitate.monitor._action_set import Reference
 from safeimitate.monitor._calibration import Calibrated
-from safeimitate.monitor._cross_fit import CrossFitted
-from safeimitate.monitor._examples import Examples
-from safeimitate.monitor._fit_report import CLONE, FitReport
-from safeimitate.monitor._fitting import ALWAYS_FITTED, Fitted
-from safeimitate.monitor._guarantee import Guarantee
-from safeimitate.monitor._scorer import Scorer
-from safeimitate.monitor._sensitivity import Excerpts
+from safeimitate.monitor._fitting import Fitted
 from safeimitate.monitor._settings import Settings
-from safeimitate.signals import BUILT_IN, OWN, DetectorState, OwnSignal, Signal, State
-from safeimitate.spaces import Actions, Encoder, ImageEncoder, Sensors, describe, restore
-from safeimitate.statistic import Statistic
+from safeimitate.signals import OWN, OwnSignal
+from safeimitate.spaces import ImageEncoder, describe
 from safeimitate.storage import (
-    TINY,
-    Arrays,
-    conforms,
-    declared_size,
-    expect,
-    expect_parts,
     flatten,
-    read_monitor,
-    rebuild,
-    require,
-    under,
     write_monitor,
 )
 
 
 @dataclasses.dataclass
-class _Named:
+class NamedReading:
     """A reading, as the file lists them: in the order of the positions that its channels hold."""
 
     signal: str
@@ -49,27 +28,7 @@ class _Named:
     size: int
 
 
-_FIELDS = {
-    "observation_space": dict,
-    "action_space": dict,
-    "inferred": Sequence[bool],
-    "sensor_names": Sequence[str],
-    "columns": dict[str, Sequence[str]],
-    "encoders": dict[str, str],
-    "seed": int | None,
-    "drawn_seed": int,
-    "ignore": Sequence[str | int],
-    "signals": dict[str, bool],
-    "readings": Sequence[_Named],
-    "reading_count": int,
-    "detector": str | None,
-    "scorers": int,
-    "fit_report": FitReport,
-    "guarantee": Guarantee | None,
-}
-
-
-def _same(found: np.ndarray, stored: np.ndarray) -> bool:
+def same(found: np.ndarray, stored: np.ndarray) -> bool:
     tolerance = 1e-4 * np.abs(np.nan_to_num(stored, posinf=0, neginf=0)).max() + 1e-9
     return found.shape == stored.shape and np.allclose(
         found, stored, rtol=1e-4, atol=tolerance, equal_nan=True
@@ -112,7 +71,7 @@ def save(
         for name, signal in scorer.signals.items():
             if index and isinstance(signal, OwnSignal):
                 (found, stochastic), kept = signal.probed(probe), scorers[1].signals[name].probed(probe)[0]  # type: ignore[attr-defined]
-                if not (stochastic or _same(found, kept)):
+                if not (stochastic or same(found, kept)):
                     raise ValueError(
                         f"Cross-fitting made a different copy of the signal {name!r} for each fold, and load "
                         "could restore only one. Use fit and calibrate, or a signal that learns nothing."
@@ -132,7 +91,7 @@ def save(
         "drawn_seed": fitted.seed,
         "ignore": settings.ignore,
         "signals": {name: isinstance(signal, OwnSignal) for name, signal in first.signals.items()},
-        "readings": [vars(_Named(*key, len(own))) for key, own in scorers[-1].positions.items()],
+        "readings": [vars(NamedReading(*key, len(own))) for key, own in scorers[-1].positions.items()],
         "reading_count": len(first.owners),
         "detector": getattr(first.built_in["state"], "detector_name", None),
         "scorers": len(scorers),
@@ -140,177 +99,3 @@ def save(
         "guarantee": calibrated and dataclasses.asdict(calibrated.guarantee),
     }
     write_monitor(path, header, flatten(**parts))
-
-
-def _check_header(header: Mapping[str, Any], probe_size: int) -> None:
-    """``probe_size`` counts the numbers in the stored steps. It bounds the spaces, before they are built."""
-    for name, kind in _FIELDS.items():
-        require(name in header and conforms(header[name], kind), f"the header's {name!r}")
-    require(declared_size([header["observation_space"], header["action_space"]]) <= probe_size, "a space")
-    require(len(header["inferred"]) == 2 and CLONE in header["fit_report"]["errors"], "the header")
-    require(all(own or name in BUILT_IN for name, own in header["signals"].items()), "a signal's name")
-    sizes = [own["size"] for own in header["readings"]]
-    require(sum(sizes) == header["reading_count"] and max(sizes) <= probe_size, "a reading")
-    require(header["detector"] is None or header["signals"].get("state") is False, "the detector")
-    promise = header["guarantee"] and Guarantee(**header["guarantee"])
-    require(header["scorers"] == (1 + (promise.folds or 1) if promise else 1), "the number of scorers")
-    if promise:
-        steps = promise.level * (promise.ranked + 1)
-        require(0 < promise.level <= promise.alpha + 1e-9 <= 1 + 1e-9, "the guarantee's level")
-        require(steps > 0.5 and abs(steps - round(steps)) < 1e-6, "the guarantee's level")
-        require(promise.confidence is None or 0 < promise.confidence < 1, "the guarantee's confidence")
-        require(promise.episodes and promise.ranked and len(promise.lengths) == 3, "the guarantee")
-        require(promise.drift_p_value <= 1 and promise.novel_share <= 1, "the guarantee")
-        require(promise.stretch != 0 and promise.folds not in (0, 1), "the guarantee")
-
-
-class _Loader:
-    def __init__(
-        self, header: dict, arrays: Arrays, own: Mapping[str, Signal], detector: Any, encoder: Encoder | None
-    ) -> None:
-        _check_header(header, sum(array.size for array in under(arrays, "probe").values()))
-        if type(detector) is DETECTORS.get(header["detector"]):
-            detector = None  # a built-in one is in the file
-        self.header, self.arrays, self.own, self.detector = header, arrays, own, detector
-        wanted = {f"the signal {name!r}" for name, is_own in header["signals"].items() if is_own}
-        wanted |= {"a detector"} if header["detector"] == OWN else set()
-        wanted |= {"an encoder"} if OWN in header["encoders"].values() else set()
-        given = {f"the signal {name!r}" for name in self.own}
-        given |= {
-            name for name, part in (("a detector", detector), ("an encoder", encoder)) if part is not None
-        }
-        if missing := " and ".join(sorted(wanted - given)):
-            raise ValueError(
-                f"It uses {missing} of your own. Pass to load as signals=, detector= or encoder=."
-            )
-        if extra := " and ".join(sorted(given - wanted)):
-            raise ValueError(f"It does not use {extra} of your own. Leave that out.")
-        encoders = {
-            name: encoder if kind == OWN else ImageEncoder.from_arrays(under(arrays, f"encoder{index}"))
-            for index, (name, kind) in enumerate(header["encoders"].items())
-        }
-        space, inferred = restore(header["observation_space"]), header["inferred"]
-        self.sensors = Sensors(space, inferred[0], encoders, header["sensor_names"])  # type: ignore[arg-type]
-        self.actions = Actions(restore(header["action_space"]), inferred[1])
-        parts = under(arrays, "probe.observations")
-        observations = self.sensors.assemble([parts[str(index)] for index in range(len(parts))])
-        self.probe = Episode(observations, arrays["probe.actions"])
-        self.actions.encode(self.probe.actions)
-        require(self.sensors.names == header["sensor_names"], "a sensor's name")
-        if not _same(self.sensors.encode(observations), arrays["probe.rows"]):
-            require(encoder is not None, "a stored observation")
-            raise ValueError("The encoder gives other features than when it was saved. Pass the same one.")
-
-    def _built_in(self, name: str, layout: Layout, arrays: Arrays) -> Any:
-        signal, kind = BUILT_IN[name].from_arrays(layout, arrays), self.header["detector"]
-        if not isinstance(signal, State) or kind is None:
-            return signal
-        if kind != OWN:
-            return DetectorState(
-                layout, signal.weights, DETECTORS[kind].from_arrays(under(arrays, "detector"))
-            )
-        # As in fit, a copy learns from the same rows with the same seed.
-        return DetectorState.of(
-            signal, self.detector, self.header["drawn_seed"], None, arrays["detector.rows"]
-        )
-
-    def _check_probe(self, signal: Any, stored: np.ndarray) -> None:
-        what = f"signal {signal.name!r}" if isinstance(signal, OwnSignal) else "detector"
-        remedy = (
-            "Pass the same one: a detector with the same settings and seed, a signal as fitted "
-            "(see monitor.signals)."
-        )
-        try:
-            found, stochastic = signal.probed(self.probe)
-        except Exception as error:  # the user's own code, whose failure is no sign of a damaged file
-            raise ValueError(f"The {what} raised {error!r} on the stored steps. {remedy}") from error
-        if not (found.shape == stored.shape if stochastic else _same(found, stored)):
-            raise ValueError(f"The {what} gives other values than when it was saved. {remedy}")
-
-    def scorer(self, index: int, last: bool) -> Scorer:
-        """Only the ``last`` stage's own signals are checked, since they come back as it left them."""
-        header, arrays = self.header, under(self.arrays, f"scorer{index}")
-        layout = Layout.from_arrays(self.sensors, self.actions, under(arrays, "layout"))
-        ignored = np.isin(self.sensors.owners, self.sensors.indices(header["ignore"]))
-        require(np.array_equal(layout.units.columns, np.flatnonzero(~ignored)), "a column")
-        clone = ClonedPolicy.from_arrays(self.sensors, self.actions, layout.units, under(arrays, "clone"))
-        names = [name for name in BUILT_IN if name in ALWAYS_FITTED or header["signals"].get(name) is False]
-        built_in = {name: self._built_in(name, layout, under(arrays, f"built_in.{name}")) for name in names}
-        signals = {
-            name: OwnSignal.of(layout, self.own[name]) if own else built_in[name]
-            for name, own in header["signals"].items()
-        }
-        for at, signal in enumerate(signals.values()):
-            if isinstance(signal, DetectorState) or (last and not signal.compiled):
-                self._check_probe(signal, arrays[f"probe.{at}"])
-        scorer = Scorer(layout, Lazy(value=clone), signals, built_in)
-        stored = {(own["signal"], own["name"]): range(own["size"]) for own in header["readings"]}
-        places = scorer.positions_of(stored), scorer.owners, scorer.sensors
-        return scorer.replace(statistic=Statistic.from_arrays(under(arrays, "statistic"), *places))
-
-    def fitted(self) -> Fitted:
-        header, arrays = self.header, self.arrays
-        scorer, gate, trained = (
-            self.scorer(0, last=header["guarantee"] is None),
-            arrays["gate"],
-            arrays["trained"],
-        )
-        reference, examples = rebuild(Reference, arrays, "reference"), rebuild(Examples, arrays, "examples")
-        expect("the action set", float, (2,), gate)
-        expect("the action set", float, (1,), gate[1:], low=TINY)
-        expect_parts("the action set", reference.lengths, float, (), reference.scores)
-        expect_parts("an example", examples.lengths, np.float32, scorer.layout.owners.shape, examples.states)
-        expect("an example", np.int64, (max(examples.lengths.size, 1),), examples.indices)
-        if "learned" in arrays and any(hasattr(signal, "adapt") for signal in self.own.values()):
-            trained = np.concatenate([trained, arrays["learned"]])  # the signal comes back already adapted
-        expect("a fingerprint", np.int64, (len(trained), 2), trained)
-        report = FitReport(**header["fit_report"])
-        assessment = Lazy(value=(reference, report.errors))
-        return Fitted(
-            scorer,
-            gate,
-            assessment,
-            examples,
-            trained,
-            self.probe,
-            header["drawn_seed"],
-            report,
-            header["columns"],
-        )
-
-    def calibrated(self) -> Calibrated | None:
-        if self.header["guarantee"] is None:
-            return None
-        guarantee, learned = Guarantee(**self.header["guarantee"]), self.arrays["learned"]
-        folds = [self.scorer(index, last=True) for index in range(1, self.header["scorers"])]
-        rankings = [(fold.statistic.ranking, fold.statistic.kinds) for fold in folds]
-        found = {(len(own.scores), len(own.starts), own.stretch, kinds) for own, kinds in rankings}
-        promised = guarantee.ranked / len(folds), guarantee.starts or 0, guarantee.stretch or 0
-        require(found == {(*promised, len(guarantee.kinds) or 1)}, "the guarantee")
-        scorer = CrossFitted.of(folds, guarantee.level) if guarantee.folds else folds[0]
-        require(scorer.level == guarantee.level, "the guarantee")
-        expect("a fingerprint", np.int64, (learned.size // 2, 2), learned)
-        excerpts = rebuild(Excerpts, self.arrays, "excerpts")
-        for part, size in zip(excerpts.steps, (self.sensors.size, *[self.actions.size] * 2), strict=True):
-            expect_parts("an excerpt", excerpts.lengths, float, (size,), np.nan_to_num(part))
-        expect("an excerpt", np.int64, excerpts.lengths.shape, excerpts.firsts, low=0, high=2**62)
-        return Calibrated(scorer, guarantee, learned, excerpts)
-
-
-def load(
-    path: str | os.PathLike[str], own: Mapping[str, Signal], detector: Any, encoder: Encoder | None
-) -> tuple[Settings, Fitted, Calibrated | None]:
-    header, arrays = read_monitor(path)
-    with reading(path):
-        loader = _Loader(header, arrays, own, detector, encoder)
-        fitted, calibrated = loader.fitted(), loader.calibrated()
-    settings = Settings(
-        None if loader.sensors.inferred else loader.sensors.space,
-        None if loader.actions.inferred else loader.actions.space,
-        header["seed"],
-        tuple(own.get(name, name) for name in header["signals"]),
-        getattr(fitted.scorer.built_in["state"], "detector", None) if detector is None else detector,
-        encoder,
-        tuple(header["ignore"]),
-    )
-    return settings, fitted, calibrated

@@ -26,7 +26,7 @@ from safeimitate.storage import expect
 _CLIP = 2.5
 _BRIEF = 4  # steps; an excursion that ends within them leaves no lasting offset
 _UNLIKELY = 4.0  # the surprise at a repeat
-_RESTING = 0.1  # paces
+_RESTING = 0.1  # of the pace, a sensor's usual change in one step
 _OFTEN = 0.1  # of the steps
 _RING = 4 * _BRIEF  # steps remembered; a power of two
 
@@ -102,21 +102,22 @@ def _read(
         residual = change - expected.change[j]
         z, surprise = _error(residual, expected.spread[j], expected.repeat[j], change != 0)
         clipped = min(max(z, -_CLIP), _CLIP)
-        out[at.error + j], out[at.clipped + j], out[at.residual + j] = z, clipped, residual
-        # A reading that is held against all odds, as an error code is, makes one event however long it stays.
-        beyond = abs(inputs.states[row, j] - inputs.plausible[row, j])
-        wild[j] = wild[j] + 1 if beyond and change else 0
-        out[at.repeat + j] = surprise
-        # A steady policy may bring a sensor to an exact rest, as no demonstration did.
-        motion = (abs(expected.change[j]) + expected.spread[j]) / (_RESTING * pace[j])
-        out[at.stuck + j] = 0.0 if beyond else surprise * (1.0 if change else min(motion, 1.0) ** 2)
-        spans[j] = -1 if not change and (surprise > _UNLIKELY or not weights.holds[j]) else spans[j] + 1
+        out[at.error + j], out[at.clipped + j], out[at.repeat + j] = z, clipped, surprise
+        out[at.residual + j], out[at.jump + j] = residual, residual / pace[j]
         out[at.weighted + j] = clipped * min(weights.spread[j] / expected.spread[j], 1.0)
         out[at.along + j] = clipped * (expected.change[j] / (pace[j] + abs(expected.change[j])))
         out[at.size + j] = abs(soften(z))
         out[at.smooth + j] = 1 / (1 + 3 * (z - errors[j]) ** 2) if change else 0.0
         errors[j], largest = z, max(largest, abs(z))
-        out[at.jump + j] = residual / pace[j]
+
+        # A steady policy may bring a sensor to an exact rest, as no demonstration did. And a reading that is
+        # held against all odds, as an error code is, makes one event however long it stays.
+        motion = (abs(expected.change[j]) + expected.spread[j]) / (_RESTING * pace[j])
+        beyond = abs(inputs.states[row, j] - inputs.plausible[row, j])
+        out[at.stuck + j] = 0.0 if beyond else surprise * (1.0 if change else min(motion, 1.0) ** 2)
+        spans[j] = -1 if not change and (surprise > _UNLIKELY or not weights.holds[j]) else spans[j] + 1
+        wild[j] = wild[j] + 1 if beyond and change else 0
+
         sums[now, j] = sums[last, j] + out[at.jump + j] if spans[j] > 0 else 0.0
         if spans[j] > _BRIEF:
             out[at.offset + j], out[at.shift + j] = _lasting(sums, step, j, spans[j])
@@ -150,15 +151,12 @@ class Transition(FittedSignal):
     @classmethod
     def fit(cls, layout: Layout, data: Data, rng: np.random.Generator) -> Self:
         train, held_out = data.steps
-        dynamics, states = (
-            train_dynamics(layout.units, train, held_out, rng),
-            np.concatenate(layout.states(data.train)),
-        )
+        dynamics = train_dynamics(layout.units, train, held_out, rng)
+        spread = usual_spread(layout.units, dynamics, held_out)
+        states = np.concatenate(layout.states(data.train))
         holds = (states[1:] == states[:-1]).sum(axis=0) > _OFTEN * len(states)
         switches = ((states == states.min(axis=0)) | (states == states.max(axis=0))).all(axis=0)
-        return cls(
-            layout, _Weights(dynamics, usual_spread(layout.units, dynamics, held_out), switches, holds)
-        )
+        return cls(layout, _Weights(dynamics, spread, switches, holds))
 
     def adapt(self, data: Data, rng: np.random.Generator) -> Self:
         units, (train, held_out) = self.layout.units, data.steps
@@ -199,6 +197,5 @@ class Transition(FittedSignal):
         dynamics, spread, switches, holds = self.weights
         expect("the dynamics", bool, self.layout.owners.shape, switches, holds)
         expect("the dynamics", float, self.layout.owners.shape, spread, low=0)
-        return dataclasses.replace(
-            self, weights=self.weights._replace(dynamics=dynamics.checked(self.layout.units))
-        )
+        weights = self.weights._replace(dynamics=dynamics.checked(self.layout.units))
+        return dataclasses.replace(self, weights=weights)
