@@ -67,6 +67,9 @@ def load_episodes(
         raise ValueError(f"path must name a file or folder, got a {type(path).__name__}.")
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ',', got {decimal!r}.")
+    for option, name in ("episode", episode_column or None), ("reward", reward_column), ("step", step_column):
+        if not isinstance(name, str | None):
+            raise ValueError(f"{option}_column must be a column's name, got {name!r}.")
     check_predicate(failed)
     try:
         codecs.lookup(encoding)

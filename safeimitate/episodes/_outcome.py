@@ -15,9 +15,11 @@ _FLAG = re.compile(
     r"((?P<failure>fail|failed|failures?)|(?P<success>success(es|ful)?|succeeded)|(?P<outcome>outcome|result)"
     r"|(?P<intervention>interventions?|intervened|take_?over)|(?P<halt>halted))"
 )
-_BLANK = ("", "nan", "n/a", "null")
+_BLANK = ("", "-", "nan", "n/a", "null")
 _TRUTH = dict.fromkeys(("true", "yes", "1"), 1.0) | dict.fromkeys(("false", "no", "none", "0"), 0.0)
-_ENDS = dict.fromkeys(("success", "succeeded", "successful", "pass", "passed", "ok"), 1.0)
+_ENDS = dict.fromkeys(
+    ("success", "succeeded", "successful", "pass", "passed", "ok", "nominal", "normal"), 1.0
+)
 _ENDS |= dict.fromkeys(("failure", "failed", "fail", "timeout", "crash", "collision"), 0.0)
 
 
@@ -46,23 +48,27 @@ def _flag_value(kind: str | None, value: Any) -> float:
         return np.nan
     if kind == "outcome":
         return _ENDS.get(word, -1)
-    return _TRUTH.get(word, _ENDS.get(word, -1) if kind == "success" else 1)  # a failure may be named
+    if kind == "success":
+        return _TRUTH.get(word, _ENDS.get(word, -1))
+    return _TRUTH.get(word, float(not (_ENDS.get(word) or word.startswith("no "))))  # a failure may be named
 
 
 def outcomes(flags: Mapping[str, np.ndarray], stops: np.ndarray) -> tuple[list[bool | None], list[bool]]:
     """For the episodes that end at ``stops``: whether each failed, and whether it was halted.
 
     A failure flag decides where there is one. Otherwise an episode failed unless it succeeded: at any step,
-    as Meta-World and LeRobot count ``success``, or at the last, as Stable-Baselines3 counts ``is_success``.
+    as Meta-World and LeRobot count ``success``, or at the last, as Stable-Baselines3 counts ``is_success``
+    and as an outcome in words is read.
     """
     starts = np.append(0, stops[:-1])
     found = dict.fromkeys(("failure", "success", "halt"), np.full(len(stops), -1.0))
     for name, values in flags.items():
         kind = "success" if flag_kind(name) == "outcome" else flag_kind(name)
-        if plain(name).endswith("is_success"):
+        if plain(name).endswith("is_success") or flag_kind(name) == "outcome":
             last = np.maximum.reduceat(np.where(values >= 0, np.arange(len(values)), -1), starts)
             found["success"] = np.fmax(found["success"], np.where(last < 0, -1, values[last]))
         elif kind in found:
+            values = np.abs(values) if kind == "failure" else values  # what is neither 0 nor blank is set
             found[kind] = np.fmax(found[kind], np.fmax.reduceat(values, starts))
     failure, success, halted = found["failure"], found["success"], found["halt"] > 0
     failed = np.where(failure >= 0, failure > 0, success == 0)

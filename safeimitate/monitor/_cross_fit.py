@@ -5,7 +5,7 @@ and its p-value counts the calibration episodes that reach its score under their
 """
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -50,6 +50,9 @@ class CrossFitted(Scorer):
 
     def at_level(self, level: float) -> "CrossFitted":
         return self.of(self.folds, level)
+
+    def silenced(self, names: Set[str]) -> "CrossFitted":
+        return self.of([fold.silenced(names) for fold in self.folds], self.level)
 
     def batch(self, slots: int) -> Batch:
         return _Batches(self, slots)
@@ -160,7 +163,7 @@ def cross_fit(
         highest += list(own)
     crossed, units = CrossFitted.of(scorers, level), [Unit(i, 0, len(given[i])) for i in ranked.tolist()]
     excerpts = keep_excerpts(layout, encoded, units)
-    refuse_if_blind(crossed, excerpts, encoded, units, np.array(highest))
+    refuse_if_blind(crossed, excerpts, encoded, units, highest)
     peaks = np.concatenate([fold.statistic.peaks for fold in crossed.folds])[ranked.argsort()]
     promise = {
         "alpha": float(alpha),

@@ -33,13 +33,13 @@ def peaks_of(
     return peaks, broken
 
 
-def _summary(scorer: Scorer, encoded: Encoded, first_step: int) -> np.ndarray | None:
-    """Each reading's mean, least and greatest value; None if a step is not finite."""
+def _summary(scorer: Scorer, encoded: Encoded, first_step: int) -> np.ndarray | str:
+    """Each reading's mean, least and greatest value; or the name of a signal that is not finite."""
     parts = []
     for part, batch in scorer.chunks(encoded, first_step):
         readings = batch.readings[: part.stop - part.start]
         if batch.verdicts.statistic[: len(readings)].max() == np.inf:
-            return None
+            return scorer.names[batch.verdicts.evidence[: len(readings)].max(axis=0).argmax()]
         parts.append([readings.sum(axis=0), readings.min(axis=0), readings.max(axis=0)])
     sums, lows, highs = np.transpose(parts, (1, 0, 2))
     return np.array([sums.sum(axis=0) / len(encoded.steps.actions), lows.min(axis=0), highs.max(axis=0)])
@@ -53,11 +53,12 @@ def scaled(
     The signals have learned from the ``others``, which thus count only for the records.
     """
     scorer = scorer.laid_out()
-    summaries = [found for own in held_out if (found := _summary(scorer, own, stretch)) is not None]
+    found = [_summary(scorer, own, stretch) for own in held_out]
+    summaries = [own for own in found if not isinstance(own, str)]
     if not summaries:
         raise ValueError(
-            "A signal is NaN or infinite in every episode that should set its scale. "
-            "Check the episodes for corrupt values, and what your own signals return."
+            f"A reading of the signal {found[0]!r} is NaN or infinite in every episode that should set its "
+            "scale. Check the episodes for corrupt values, and what your own signals return."
         )
     channels = measured(scorer.statistic.channels, *np.transpose(summaries, (1, 0, 2)))
     scorer = scorer.replace(statistic=Statistic.unranked(channels))

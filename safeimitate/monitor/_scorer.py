@@ -111,6 +111,12 @@ class Scorer:
         statistic = self.statistic.only([self.names.index(name) for name in twin.signals])
         return twin.replace(statistic=statistic.moved(twin.positions_of(self.positions)))
 
+    def silenced(self, names: Set[str]) -> Self:
+        """With the same thresholds, but no evidence from these signals."""
+        quiet = np.isin(self.statistic.channels.signal, [self.names.index(name) for name in names])
+        scales = self.statistic.scales._replace(offset=np.where(quiet, 1e200, self.statistic.scales.offset))
+        return self.replace(statistic=dataclasses.replace(self.statistic, scales=scales))
+
     def at_level(self, level: float) -> "Scorer":
         return self.replace(statistic=self.statistic.ranked(level=level))
 
@@ -140,7 +146,7 @@ class Scorer:
         """Step through recorded steps. The first rows of the batch hold each part's readings and verdicts.
 
         The steps count from ``first_step``, and the alarm is dropped before each of those ``released``. Where
-        there are only numbers and no episode, the user's own signals stay silent.
+        there are only numbers and no episode, the user's own signals are not run.
         """
         episode, steps = encoded
         own = [signal for signal in self.signals.values() if isinstance(signal, OwnSignal)]
@@ -148,8 +154,6 @@ class Scorer:
         if not hasattr(self._threads, "batch"):
             self._threads.batch = Batch(self, 1, max(_CHUNK_VALUES // len(self.owners), 32))
         batch, length = self._threads.batch, len(steps.actions)
-        if own and episode is None:
-            batch.readings[:, self.statistic.channels.position] = self.statistic.channels.centre
         batch.reset(0, first_step)
         for first, end in itertools.pairwise(
             sorted({*range(0, length, len(batch.readings)), *released, length})

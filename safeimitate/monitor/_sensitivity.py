@@ -3,12 +3,12 @@
 import bisect
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from safeimitate.models import Encoded, Layout, Steps
+from safeimitate.models import OVERFLOW, Encoded, Layout, Steps
 from safeimitate.monitor._scorer import Scorer
 
 WITHIN = 25  # steps from a fault's onset to an alarm that counts
@@ -17,6 +17,7 @@ _EXCERPTS, _SHARE = 10, 0.8  # a fault is caught if it is in this share of the e
 _SIZES = 2.0 ** np.linspace(-14, 7, 127)  # in standard deviations of the demonstrations
 _GROSS, _MOST_TRIED = 100.0, 6
 _MOST_SHOWN = 40
+_SENSING = ("state", "transition")
 
 
 class BlindCalibrationError(ValueError):
@@ -85,15 +86,16 @@ _FAULTS: dict[str, Callable[[int, int], np.ndarray]] = {
 
 
 class Sensitivity(Mapping[str, SensorSensitivity]):
-    """By sensor name, the least faults that the built-in signals catch. Prints as a table.
+    """By sensor name, the least faults that the state and transition signals catch. Prints as a table.
 
-    Each sensor is measured when it is first asked for. The recorded actions stay as they were, so a real
-    fault, to which the policy reacts, is often caught sooner.
+    Each sensor is measured when it is first asked for. The other signals take no part: the recorded actions
+    do not react to a fault, and that mismatch would give it away, as a live policy's actions do not.
     """
 
     def __init__(self, scorer: Scorer, excerpts: Excerpts) -> None:
-        self._scorer, self._excerpts, names = scorer, excerpts, scorer.layout.sensors.names
-        self._sensors = {names[owner]: owner for owner in scorer.layout.owners.tolist()}
+        self.signals = {name for name in _SENSING if scorer.signals.get(name) is scorer.built_in[name]}
+        self._scorer, self._excerpts = scorer.silenced(scorer.signals.keys() - self.signals), excerpts
+        self._sensors = {scorer.layout.sensors.names[owner]: owner for owner in scorer.layout.owners.tolist()}
         self._found: dict[str, SensorSensitivity] = {}
 
     def _alarms(self, steps: Steps, first: int) -> bool:
@@ -133,7 +135,8 @@ class Sensitivity(Mapping[str, SensorSensitivity]):
         at = bisect.bisect_left(_SIZES, True, key=lambda size: self.catches(columns, fault, size * unit))
         return float(_SIZES[at] * unit) if at < len(_SIZES) else np.inf
 
-    def __getitem__(self, name: str) -> SensorSensitivity:
+    def __getitem__(self, name: str | int) -> SensorSensitivity:
+        name = name if isinstance(name, str) else self._scorer.layout.sensors.names[name]
         if name not in self._found:
             if name not in self:
                 raise KeyError(name)
@@ -161,8 +164,9 @@ class Sensitivity(Mapping[str, SensorSensitivity]):
         if not self:
             return "The sensitivity is unknown: there are no quiet episodes to try. Calibrate again."
         return (
-            f"The least faults that the built-in signals catch within {WITHIN} steps, in {_SHARE:.0%} of "
+            f"The least sensor faults that are caught within {WITHIN} steps, in {_SHARE:.0%} of "
             f"{len(self._trials)} trials, in each sensor's own units"
+            + ", after the first stretch" * bool(self._scorer.statistic.ranking.stretch)
             + (f" (the first {_MOST_SHOWN} sensors of {len(self)})." if len(self) > _MOST_SHOWN else ".")
         )
 
@@ -187,47 +191,51 @@ class Sensitivity(Mapping[str, SensorSensitivity]):
 
 
 def _culprit(scorer: Scorer, encoded: Encoded, unit: Unit, heights: np.ndarray) -> tuple[str, int]:
-    """What is strangest in a ranked episode, and the step at which its statistic peaks."""
-    layout, channels = scorer.layout, scorer.statistic.channels
-    out = {name: values[unit.first : unit.end] for name, values in scorer.replay(encoded).items()}
-    step = int(out["statistic"].argmax())
-    with np.errstate(invalid="ignore", over="ignore"):
-        states = np.nan_to_num(
-            np.abs(layout.units.states(encoded.steps.observations[[unit.first + step]])), nan=np.inf
-        )
-    sensor = layout.owners[states.argmax()]
+    """What is strangest in a ranked episode, and at which of its unit's steps."""
+    layout, channels, part = scorer.layout, scorer.statistic.channels, slice(unit.first, unit.end)
+    out = {name: values[part] for name, values in scorer.replay(encoded).items()}
+    step, top = int(out["statistic"].argmax()), heights.argmax()
     if out["statistic"][step] == np.inf:
         name = scorer.names[out["evidence"][step].argmax()]
-        what = f"the sensor {layout.sensors.names[sensor]}" if name == "state" else f"the {name} signal"
-        return f"{what} is not finite (NaN or infinite)", unit.first + step
-    name = scorer.names[channels.signal[heights.argmax()]]
-    if scorer.signals[name] is not scorer.built_in.get(name) and channels.sensor[heights.argmax()] < 0:
-        return f"the signal {name!r} is unlike any other episode's", unit.first + step
-    if (channels.sensor >= 0).any():
-        sensor = channels.sensor[np.where(channels.sensor >= 0, heights, -np.inf).argmax()]
-    return f"the sensor {layout.sensors.names[sensor]} is unlike any other episode's", unit.first + step
+        if name == "state":
+            with np.errstate(invalid="ignore", over="ignore"):
+                sound = np.abs(layout.units.states(encoded.steps.observations[part])[step]) < OVERFLOW
+            return f"the sensor {layout.column_names[sound.argmin()]} is not finite (NaN or infinite)", step
+        return f"the {name} signal is not finite (NaN or infinite)", step
+    name, states = scorer.names[channels.signal[top]], layout.units.states(encoded.steps.observations[part])
+    if scorer.signals[name] is not scorer.built_in.get(name):
+        return f"the signal {name!r} is unlike any other episode's", int(
+            out["evidence"][:, channels.signal[top]].argmax()
+        )
+    sensor = layout.owners[np.abs(states).max(axis=0).argmax()]
+    if scorer.signals.get("transition") is scorer.built_in["transition"]:
+        sensor = channels.sensor[
+            np.where(channels.signal == scorer.names.index("transition"), heights, -np.inf).argmax()
+        ]
+    changes = np.abs(np.diff(states[:, layout.owners == sensor], axis=0, prepend=0)).sum(axis=1)
+    return f"the sensor {layout.sensors.names[sensor]} is unlike any other episode's", int(changes.argmax())
 
 
 def refuse_if_blind(
-    scorer: Scorer, excerpts: Excerpts, given: Sequence[Encoded], ranked: Sequence[Unit], heights: np.ndarray
+    scorer: Scorer, excerpts: Excerpts, given: Sequence[Encoded], ranked: Sequence[Unit], heights: Iterable
 ) -> None:
     """Refuse a calibration under which even a gross jump goes unseen. ``heights`` go by ranked unit."""
     peaks = np.concatenate([fold.statistic.peaks for fold in scorer.folds])
     allowed = round(scorer.level * (len(peaks) + 1))
     if np.isinf(peaks).sum() < allowed:
         units, sensitivity = scorer.layout.units, Sensitivity(scorer, excerpts)
-        tried = np.unique(np.linspace(0, len(units.columns) - 1, _MOST_TRIED).astype(int))
-        watching = any(scorer.signals.get(name) is scorer.built_in[name] for name in ("state", "transition"))
+        moving = np.flatnonzero(~scorer.built_in["transition"].weights.switches)  # a switch cannot jump far
+        tried = moving[:: -(-len(moving) // _MOST_TRIED) or 1]
         seen = (sensitivity.catches(units.columns[[j]], "jump", _GROSS * units.scale[j], 0.5) for j in tried)
-        if not watching or sum(seen) >= len(tried) / 2:
+        if not sensitivity.signals or sum(seen) >= len(tried) / 2:
             return
     folds = [fold for fold in scorer.folds for _ in fold.statistic.peaks]
     blamed = []
     for at in np.argsort(-peaks)[: min(allowed, 3)]:
-        what, step = _culprit(folds[at], given[ranked[at].episode], ranked[at], heights[at])
-        blamed.append(f"In episode {ranked[at].episode}, near step {step}, {what}.")
+        what, step = _culprit(folds[at], given[ranked[at].episode], ranked[at], [*heights][at])
+        blamed.append(f"In episode {ranked[at].episode}, near step {ranked[at].first + step}, {what}.")
     raise BlindCalibrationError(
         f"This calibration is refused: it could not see even a jump of {_GROSS:g} standard deviations. "
         f"{' '.join(blamed)} If that was a fault, repair or drop the episode. If it is normal, calibrate on "
-        "more episodes, raise alpha, or leave the sensor out with ignore=."
+        "more episodes, raise alpha, or fit again with SafetyMonitor(ignore=[that sensor])."
     )

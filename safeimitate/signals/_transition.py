@@ -41,6 +41,7 @@ class _Weights(NamedTuple):
 class _Readings(NamedTuple):
     largest: Any
     error: Any
+    flip: Any
     jump: Any
     clipped: Any
     weighted: Any
@@ -103,7 +104,7 @@ def _read(
         z, surprise = _error(residual, expected.spread[j], expected.repeat[j], change != 0)
         clipped = min(max(z, -_CLIP), _CLIP)
         out[at.error + j], out[at.clipped + j], out[at.repeat + j] = z, clipped, surprise
-        out[at.residual + j], out[at.jump + j] = residual, residual / pace[j]
+        out[at.residual + j], out[at.jump + j], out[at.flip + j] = residual, residual / pace[j], abs(z)
         out[at.weighted + j] = clipped * min(weights.spread[j] / expected.spread[j], 1.0)
         out[at.along + j] = clipped * (expected.change[j] / (pace[j] + abs(expected.change[j])))
         out[at.size + j] = abs(soften(z))
@@ -165,14 +166,17 @@ class Transition(FittedSignal):
         return dataclasses.replace(self, weights=weights)
 
     def declare(self) -> _Readings:
-        static = self.layout.units.static
-        each = functools.partial(Reading, sensor=self.layout.owners, where=~static)
+        static, switches = self.layout.units.static, self.weights.switches
+        each = functools.partial(Reading, sensor=self.layout.owners, where=~static & ~switches)
         bounded = functools.partial(each, limit=1.5)  # these never pass their usual peaks by much
-        # These two see no glitch and no switch, so they need no limit, and a lasting fault outranks both.
-        lasting = functools.partial(each, limit=np.inf, where=~static & ~self.weights.switches)
+        lasting = functools.partial(
+            each, limit=np.inf
+        )  # these see no glitch, so a lasting fault outranks one
         return _Readings(
             largest=Reading(steps=()),
             error=each(1, True, floor=1.0),  # jumps: bias, dropout
+            # A switch has no size of error, only a surprise, and a rare one must not outrank other faults.
+            flip=each(1, floor=1.0, limit=2.5, growth=0.0, where=~static & switches),
             jump=each(1, True, floor=0.25),  # the same, where a sure forecast is now and then wrong
             clipped=bounded(16, True, floor=1.0, smoothing=4),  # drift and changed physics, in noise
             weighted=bounded(24, True, floor=0.5, smoothing=4),  # the same, where the forecast is surest
@@ -180,7 +184,7 @@ class Transition(FittedSignal):
             size=each(12, floor=0.3, limit=3.0),  # added noise, delays
             smooth=bounded(14, floor=0.3),  # noise that turns autocorrelated
             repeat=each(()),  # watched by monitors from format version 1
-            stuck=each(8, floor=5.0, growth=0.0),  # stuck sensors, stalls
+            stuck=each(8, floor=5.0, growth=0.0, where=~static),  # stuck sensors, stalls
             offset=lasting(1, floor=0.6),  # drift that is large for the sensor's pace
             shift=lasting(1, floor=1.5),  # a jump that stands
             # A static sensor creeps in ways that no earlier episode shows, so only what is large counts.

@@ -115,29 +115,25 @@ def test_too_few_starts_are_extrapolated_and_the_guarantee_says_so():
     assert monitor.guarantee.first_bound == 0.25 and "19 recordings" in str(monitor.guarantee)
 
 
-def shifted(episode, sensor, offsets):
-    observations = episode.observations.astype(float)
-    observations[12:, sensor] += offsets(len(observations) - 12)
-    return episode.replace(observations=observations)
+def live_share(monitor, sensor, size, shape):
+    """Of episodes in which the policy reads the faulty sensor."""
+
+    def fault(t, seen):
+        return seen + np.float32(np.eye(3)[sensor] * size * shape(t - 11) * (t >= 12))
+
+    episodes = si.rollout(toy.Toy(steps=37, fault=fault), toy.expert, 40, seed=5)
+    return np.mean([monitor.score(episode).alarm.any() for episode in episodes])
 
 
 @pytest.mark.parametrize("fault", ["jump", "drift", "noise"])
-def test_the_sensitivity_holds_on_fresh_episodes(fault):
-    monitor, fresh, rng = toy.monitor(), toy.episodes(40, 9, steps=37), np.random.default_rng(0)
-    shape = {"jump": np.ones, "drift": lambda n: np.arange(1, n + 1), "noise": lambda n: rng.normal(size=n)}[
-        fault
-    ]
+def test_the_sensitivity_holds_for_live_faults(fault):
+    monitor, rng = toy.monitor(), np.random.default_rng(0)
+    shape = {"jump": lambda age: 1, "drift": lambda age: age, "noise": lambda age: rng.normal()}[fault]
     assert list(monitor.sensitivity) == monitor.sensor_names
-    for sensor, found in enumerate(monitor.sensitivity.values()):
-        size = getattr(found, fault)
+    for sensor in range(3):
+        found = monitor.sensitivity[sensor]
         small, large = (
-            np.mean(
-                [
-                    monitor.score(shifted(e, sensor, lambda n, s=scale * size: s * shape(n))).alarm.any()
-                    for e in fresh
-                ]
-            )
-            for scale in (0.25, 1.5)
+            live_share(monitor, sensor, scale * getattr(found, fault), shape) for scale in (0.25, 1.5)
         )
         assert small < 0.4 and large > 0.8 and found.stuck
 
@@ -159,3 +155,33 @@ def test_the_sensitivity_follows_the_level_and_the_signals_and_is_saved(tmp_path
 def test_the_sensitivity_leaves_out_ignored_sensors_and_own_signals():
     assert list(toy.quick(ignore=[1]).sensitivity) == ["obs[0]", "obs[2]"]
     assert toy.quick(signals=[toy.Jerk()]).sensitivity["obs[0]"] == (np.inf, np.inf, np.inf, False)
+
+
+def test_one_blip_of_a_flag_hides_no_stuck_or_noisy_sensor():
+    monitor, rng = (
+        copy.copy(fitted("switch")).calibrate(episodes(19, 1, "switch", [3])),
+        np.random.default_rng(0),
+    )
+    for fault in (lambda x: x[0]), (lambda x: x + 0.3 * rng.normal(size=len(x))):
+        place = slice(ONSET, None), 2
+        faulty = [
+            toy.changed(e, "observations", place, fault(e.observations[place]))
+            for e in episodes(20, 9, "switch")
+        ]
+        assert np.mean([monitor.score(episode).alarm[ONSET + 25] for episode in faulty]) > 0.8
+
+
+def test_a_discrete_task_is_not_refused_and_folds_may_differ_in_their_channels():
+    def walks(count, seed):
+        moves = np.random.default_rng(seed).random((count, 15)) < 0.85
+        return [
+            si.Episode(np.cumsum(own) % 12, np.ones(15, int), seed=100 * seed + i)
+            for i, own in enumerate(moves)
+        ]
+
+    stuck = episodes(20, 1, "switch")
+    stuck[4].observations[:, 3] = -1
+    with toy.hasty():
+        for seed in range(4):
+            assert si.SafetyMonitor(seed=0).fit(walks(20, 9)).calibrate(walks(19, seed)).is_calibrated
+        assert si.SafetyMonitor(seed=0).cross_fit(stuck, folds=2).is_calibrated

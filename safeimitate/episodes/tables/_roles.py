@@ -113,6 +113,8 @@ def assign_roles(names: Sequence[str], options: Options, notes: Sequence[str] = 
         families[role] = _chosen(names, options, asked[role], free) if role in asked else []
         families[role] = families[role] or _family(free, role)
         free = {name: spelling for name, spelling in free.items() if name not in families[role]}
+    if both := [name for name in families["actions"] if name in families["observations"]]:
+        raise ValueError(f"{listed(both)} cannot be both an action and a sensor. Name each column once.")
     if not families["actions"]:
         raise ValueError(f"No actions found among {listed(names)}. Name them with action_columns.")
     return Roles(single, families, list(free), episode_keys, named)
