@@ -94,4 +94,6 @@ def main(arguments: list[str] | None = None) -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    main()
+    from experiments import false_alarms  # workers cannot find the classes of __main__
+
+    false_alarms.main()

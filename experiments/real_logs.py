@@ -173,4 +173,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    from experiments import real_logs  # workers cannot find the classes of __main__
+
+    real_logs.main()

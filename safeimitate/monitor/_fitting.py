@@ -66,7 +66,7 @@ def _spaces(
 
 def stream(seed: int, name: str, stage: int) -> np.random.Generator:
     """A signal's own random numbers, so that what it learns does not depend on which others are on."""
-    return np.random.default_rng([seed, zlib.crc32(name.encode(errors="backslashreplace")), stage])
+    return np.random.default_rng([seed, zlib.crc32(name.encode()), stage])
 
 
 def _clone(layout: Layout, halves: list[list], rng: np.random.Generator) -> ClonedPolicy:
