@@ -6,6 +6,7 @@ unpacked once, and Python keeps them alive.
 
 import functools
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any, NamedTuple, cast
 
 import numba
@@ -15,7 +16,7 @@ from numba.core import cgutils, types
 from numba.experimental import structref
 from numba.extending import intrinsic
 
-from safeimitate._compile import callback, kernel
+from safeimitate._compile import callback, inlined, kernel
 
 
 @structref.register
@@ -59,36 +60,48 @@ def _address(typing_context: Any, kind: Any) -> Any:
     return types.uintp(kind), generate
 
 
-@functools.cache
-def _pinner(reader: str) -> Callable[[tuple], tuple[Pinned, int]]:
-    def pinning(value: Any) -> tuple[Pinned, int]:
-        pinned = Pinned(_borrowed(value))  # type: ignore[call-arg]
-        return pinned, _address(pinned)  # type: ignore[call-arg]
-
-    # A cache of its own for each reader: numba cannot open one that names a class which no longer exists.
-    pinning.__qualname__ = f"pin_{reader}"
-    return kernel(pinning)
-
-
-def _pin(reader: Any, value: tuple) -> Pinned:
-    """``value`` is a nested tuple of arrays and numbers, for the kernel ``reader``."""
-    pinned, address = _pinner(reader.py_func.__qualname__)(value)
-    pinned.owner, pinned.address = value, address
-    return pinned
-
-
 class Stage(NamedTuple):
-    """A part of a step: ``function(pinned, count)`` is a kernel, whose ``pinned.value`` is ``arguments``."""
+    """A part of a step: ``function(arguments, count)``, an inlined kernel on nested tuples of arrays."""
 
-    function: Callable[[Pinned, int], Any]
+    function: Callable[[tuple, int], Any]
     arguments: tuple
+
+
+def _pinning(value: Any) -> tuple[Pinned, int]:
+    pinned = Pinned(_borrowed(value))  # type: ignore[call-arg]
+    return pinned, _address(pinned)  # type: ignore[call-arg]
+
+
+def _entering(pinned: Pinned, count: int) -> Any:
+    return _function(pinned.value, count)  # type: ignore[name-defined]  # noqa: F821
+
+
+@functools.cache
+def _kernels(function: Any) -> tuple[Any, Any]:
+    """The two templates above, for one stage's function.
+
+    Each has a cache of its own, since numba cannot open one that names a class which no longer exists.
+    """
+    copies = [
+        FunctionType(own.__code__, globals() | {"_function": function}) for own in (_pinning, _entering)
+    ]
+    for own in copies:
+        own.__qualname__ = f"{own.__name__}_{function.py_func.__qualname__}"
+    return kernel(copies[0]), kernel(copies[1])
+
+
+def _pin(stage: Stage) -> tuple[Pinned, Any]:
+    """The stage's arguments, pinned, and the kernel that runs it on them."""
+    pinning, entering = _kernels(stage.function)
+    pinned, address = pinning(stage.arguments)
+    pinned.owner, pinned.address = stage.arguments, address
+    return pinned, entering
 
 
 def bind(stage: Stage) -> Callable[[int], Any]:
     """The stage, compiled now, as a function of the count, which skips numba's dispatch on types."""
-    pinned = _pin(*stage)
-    compiled = cast(Any, stage.function).compile((numba.typeof(pinned), types.intp))
-    return functools.partial(compiled, pinned)
+    pinned, entering = _pin(stage)
+    return functools.partial(entering.compile((numba.typeof(pinned), types.intp)), pinned)
 
 
 @intrinsic
@@ -101,7 +114,7 @@ def _call(typing_context: Any, function: Any, pinned: Any, count: Any) -> Any:
     return types.void(types.uintp, types.uintp, types.intp), generate
 
 
-@kernel
+@inlined
 def run_stages(addresses: np.ndarray, count: int) -> None:
     """Call each stage of `link` in turn."""
     for i in range(len(addresses)):
@@ -113,9 +126,9 @@ def link(stages: Sequence[Stage]) -> tuple[np.ndarray, list[Pinned]]:
 
     Each stage is compiled apart, so a new choice of signals costs no new compilation.
     """
-    pins = [_pin(*stage) for stage in stages]
+    pins = [_pin(stage) for stage in stages]
     addresses = [
-        (callback(stage.function, types.void(numba.typeof(pinned), types.intp)).address, pinned.address)
-        for stage, pinned in zip(stages, pins, strict=True)
+        (callback(entering, types.void(numba.typeof(pinned), types.intp)).address, pinned.address)
+        for pinned, entering in pins
     ]
-    return np.array(addresses, np.uintp), pins
+    return np.array(addresses, np.uintp), [pinned for pinned, _ in pins]

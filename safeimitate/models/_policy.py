@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from safeimitate._compile import kernel
-from safeimitate._pinned import Pinned, Stage, bind
+from safeimitate._compile import inlined
+from safeimitate._pinned import Stage, bind
 from safeimitate.models._clone import BLOCK, MEMBERS, act, beliefs, believe, consult
 from safeimitate.models._interface import Inputs
 from safeimitate.models._networks import Networks
@@ -15,15 +15,15 @@ from safeimitate.spaces import Actions, Sensors
 from safeimitate.storage import Arrays, flatten, rebuild
 
 
-@kernel
-def _act(pinned: Pinned, count: int) -> None:
-    units, networks, observations, work, actions = pinned.value
+@inlined
+def _act(arguments: tuple, count: int) -> None:
+    units, networks, observations, work, actions = arguments
     act(units, networks, observations[:count], work, actions)
 
 
-@kernel
-def _believe(pinned: Pinned, count: int) -> None:
-    units, networks, work, inputs = pinned.value
+@inlined
+def _believe(arguments: tuple, count: int) -> None:
+    units, networks, work, inputs = arguments
     for row in range(count):
         if row % BLOCK == 0:
             consult(units, networks, inputs.plausible[:count], row, work)

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from safeimitate._compile import kernel
-from safeimitate._pinned import Pinned, Stage, bind, link, run_stages
+from safeimitate._compile import inlined
+from safeimitate._pinned import Stage, bind, link, run_stages
 from safeimitate.monitor._intake import HISTORY, Causes, buffers, take_in
 from safeimitate.signals import OwnSignal
 
@@ -15,9 +15,9 @@ if TYPE_CHECKING:
 CAUSES = ("state", "action")  # of an alarm on an observation, and on an action, that is not finite
 
 
-@kernel
-def _run(pinned: Pinned, count: int) -> tuple[float, float, int, int]:
-    addresses, out = pinned.value
+@inlined
+def _run(arguments: tuple, count: int) -> tuple[float, float, int, int]:
+    addresses, out = arguments
     run_stages(addresses, count)
     return out.p_value[0], out.statistic[0], out.cause[0], out.sensor[0]
 

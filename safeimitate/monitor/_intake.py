@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from safeimitate._compile import kernel
-from safeimitate._pinned import Pinned
+from safeimitate._compile import inlined
 from safeimitate.models import Inputs, Layout, read_control, read_state
 
 HISTORY = 64  # steps that a slot remembers; a power of two
@@ -43,10 +42,10 @@ def buffers(layout: Layout, slots: int, rows: int) -> tuple[History, Inputs]:
     )
 
 
-@kernel
-def take_in(pinned: Pinned, count: int) -> None:
+@inlined
+def take_in(arguments: tuple, count: int) -> None:
     """Also clears the compiled signals' readings, which lie from ``compiled`` on, and marks broken steps."""
-    units, bounds, owners, causes, history, inputs, proposed, previous, readings, compiled, out = pinned.value
+    units, bounds, owners, causes, history, inputs, proposed, previous, readings, compiled, out = arguments
     for row in range(count):
         slot = inputs.slot[row]
         step, fresh, state, plausible = (

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from safeimitate._compile import inlined, kernel
-from safeimitate._pinned import Pinned
+from safeimitate._compile import inlined
 from safeimitate.models import (
     LOG_SPREAD,
     Layout,
@@ -87,9 +86,9 @@ def _habit_surprise(units: Units, clone: np.ndarray, outputs: np.ndarray, propos
     return total / len(proposed)
 
 
-@kernel
-def _step(pinned: Pinned, count: int) -> None:
-    units, (imitator,), (watched, work), inputs, readings, at = pinned.value
+@inlined
+def _step(arguments: tuple, count: int) -> None:
+    units, (imitator,), (watched, work), inputs, readings, at = arguments
     for row in range(count):
         if inputs.known[row] < 0:
             continue

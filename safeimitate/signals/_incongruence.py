@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from safeimitate._compile import inlined, kernel
-from safeimitate._pinned import Pinned
+from safeimitate._compile import inlined
 from safeimitate.incongruence import delta_max_row
 from safeimitate.models import Units
 from safeimitate.signals._interface import FittedSignal
@@ -48,9 +47,9 @@ def incongruence(
     return largest
 
 
-@kernel
-def _step(pinned: Pinned, count: int) -> None:
-    units, _, (watched, masses), inputs, readings, at = pinned.value
+@inlined
+def _step(arguments: tuple, count: int) -> None:
+    units, _, (watched, masses), inputs, readings, at = arguments
     for row in range(count):
         if inputs.known[row] >= 0:
             means, variances = inputs.mean[row], inputs.variance[row]

@@ -36,10 +36,10 @@ class Empty(NamedTuple):
 class FittedSignal:
     """What a signal has learned. It is never changed, so any number of runs can share it.
 
-    A built-in signal subclasses this. It names its readings in `declare`, and its ``step`` is a kernel
-    ``(pinned, count)``, with ``units, weights, memory, inputs, readings, at = pinned.value``. For each row of
-    ``inputs`` that is finite it writes ``readings[row, at.name]``, or ``at.name + j`` for a vector's member
-    j. What it does not write is 0.
+    A built-in signal subclasses this. It names its readings in `declare`, and its ``step`` is an inlined
+    kernel ``(arguments, count)``, with ``units, weights, memory, inputs, readings, at = arguments``. For each
+    row of ``inputs`` that is finite it writes ``readings[row, at.name]``, or ``at.name + j`` for a vector's
+    member j. What it does not write is 0.
     """
 
     layout: Layout

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from safeimitate._compile import inlined, kernel
-from safeimitate._pinned import Pinned
+from safeimitate._compile import inlined
 from safeimitate.detectors import neighbour_distance
 from safeimitate.models import Layout
 from safeimitate.signals._interface import Data, FittedSignal
@@ -63,9 +62,9 @@ def _distance(weights: _Weights, state: np.ndarray, point: np.ndarray, work: np.
     return neighbour_distance(weights.landmarks, point, 1, work)
 
 
-@kernel
-def _step(pinned: Pinned, count: int) -> None:
-    _, weights, (point, work), inputs, readings, at = pinned.value
+@inlined
+def _step(arguments: tuple, count: int) -> None:
+    _, weights, (point, work), inputs, readings, at = arguments
     for row in range(count):
         if inputs.known[row] < 0:
             continue

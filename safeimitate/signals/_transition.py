@@ -6,8 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from safeimitate._compile import inlined, kernel
-from safeimitate._pinned import Pinned
+from safeimitate._compile import inlined
 from safeimitate.models import (
     Dynamics,
     Inputs,
@@ -127,9 +126,9 @@ def _read(
     out[at.largest] = largest
 
 
-@kernel
-def _step(pinned: Pinned, count: int) -> None:
-    units, weights, (memory, expected), inputs, readings, at = pinned.value
+@inlined
+def _step(arguments: tuple, count: int) -> None:
+    units, weights, (memory, expected), inputs, readings, at = arguments
     for row in range(count):
         slot, step, known = inputs.slot[row], inputs.step[row], inputs.known[row]
         shown, controls, last = memory.shown[slot], memory.controls[slot], (step - 1) % _RING

@@ -4,8 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from safeimitate._compile import inlined, kernel
-from safeimitate._pinned import Pinned
+from safeimitate._compile import inlined
 from safeimitate.conformal import p_value
 from safeimitate.statistic._channels import Channels, advance
 from safeimitate.statistic._scales import Scales
@@ -99,9 +98,9 @@ def _weigh(
     return statistic
 
 
-@kernel
-def decide(pinned: Pinned, count: int) -> None:
-    rule, memory, heights, tops, slots, steps, fresh, readings, owners, out = pinned.value
+@inlined
+def decide(arguments: tuple, count: int) -> None:
+    rule, memory, heights, tops, slots, steps, fresh, readings, owners, out = arguments
     for row in range(count):
         slot, step = slots[row], steps[row]
         blame, p_values = memory.blame[slot], memory.p_values[slot]
