@@ -37,9 +37,8 @@ def buffers(layout: Layout, slots: int, rows: int) -> tuple[History, Inputs]:
     slot[:slots] = range(slots)
     shapes = [(d,), (d,), (a,), (a,), *[(3, layout.units.action_features)] * 2]
     numbers = (np.zeros((rows, *shape)) for shape in shapes)
-    return history, Inputs(
-        slot, np.zeros((rows, layout.sensors.size)), step, *np.ones((2, rows), bool), seen, *numbers
-    )
+    fields = slot, np.zeros((rows, layout.sensors.size)), step, *np.ones((2, rows), bool), seen, *numbers
+    return history, Inputs._make(fields)
 
 
 @inlined
