@@ -12,7 +12,7 @@ import numpy as np
 from safeimitate.models import Clone, Encoded, Layout, Lazy
 from safeimitate.monitor._batch import CAUSES, Batch
 from safeimitate.signals import FittedSignal, OwnSignal
-from safeimitate.statistic import Statistic, lay_out
+from safeimitate.statistic import Reading, Statistic, lay_out
 
 _CHUNK_VALUES = 2**15  # readings in one chunk of a replay, which then stays in the processor's cache
 
@@ -43,12 +43,17 @@ class Scorer:
         return tuple(dict.fromkeys([*self.signals, *CAUSES]))
 
     @functools.cached_property
+    def _readings(self) -> dict[tuple[str, str], Reading]:
+        """Each signal's each reading, in the order of a step's row. Those written in Python come first."""
+        signals = sorted(self.signals.items(), key=lambda item: item[1].compiled)
+        return {(name, key): own for name, signal in signals for key, own in signal.readings.items()}
+
+    @functools.cached_property
     def positions(self) -> dict[tuple[str, str], range]:
-        """Where each signal's each reading lies in a step's row. Those written in Python come first."""
+        """Where each reading lies in a step's row."""
         found, end = {}, 0
-        for name, signal in sorted(self.signals.items(), key=lambda item: item[1].compiled):
-            for key, reading in signal.readings.items():
-                found[name, key] = range(end, end := end + len(reading.sensors))
+        for key, reading in self._readings.items():
+            found[key] = range(end, end := end + len(reading.sensors))
         return found
 
     @functools.cached_property
@@ -59,8 +64,7 @@ class Scorer:
     @property
     def sensors(self) -> np.ndarray:
         """The sensor at each position, or -1."""
-        readings = {name: signal.readings for name, signal in self.signals.items()}
-        return np.concatenate([readings[name][key].sensors for name, key in self.positions])
+        return np.concatenate([reading.sensors for reading in self._readings.values()])
 
     @functools.cached_property
     def values(self) -> dict[str, int]:
@@ -70,10 +74,8 @@ class Scorer:
     @functools.cached_property
     def scalars(self) -> dict[tuple[str, str], int]:
         """The positions of the readings that are one number, and so are kept in a trace."""
-        readings = {name: signal.readings for name, signal in self.signals.items()}
-        places = self.positions.items()
         return {
-            (name, key): own.start for (name, key), own in places if not np.ndim(readings[name][key].sensor)
+            key: self.positions[key].start for key, own in self._readings.items() if not np.ndim(own.sensor)
         }
 
     def _declared(self) -> Iterator[tuple[int, int, str, Any]]:
