@@ -1,23 +1,23 @@
 """Episodes: recording them, and reading them from other tools' files and objects."""
 
 from ..policies import Policy, as_policy
-from ._convert import as_episodes, save_episodes
 from ._episode import ColumnInfos, Episode, check_finite, naming, non_finite
-from ._journal import Journal
-from ._layers import layers, own
-from ._load import load_episodes
 from ._names import comparable
-from ._recognise import check_replaceable
-from ._record import snapshot
-from ._recorder import Recorder
-from ._rollout import digest_rollout, rollout, same_steps
-from ._seeds import reset_seeds
 from ._task import as_task, find_task
-from ._tree import leaves, map_leaves, named_sizes, without_videos
+from ._tree import leaves, map_leaves, named_sizes, snapshot, without_videos
 from ._video import Video
+from .loading._convert import as_episodes, save_episodes
+from .loading._load import load_episodes
+from .loading._recognise import check_replaceable
+from .recording._journal import Journal
+from .recording._recorder import ControlLoop, Recorder
+from .rollouts._layers import layers, own
+from .rollouts._rollout import digest_rollout, rollout, same_steps
+from .rollouts._seeds import reset_seeds
 
 __all__ = [
     "ColumnInfos",
+    "ControlLoop",
     "Episode",
     "Journal",
     "Policy",

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -232,6 +232,24 @@ def non_finite(episode: Episode) -> str | None:
             value = "NaN" if np.isnan(array[step].flat[column]) else "an infinite value"
             return f"extras[{name!r}] has {value} at step {step}, index {column}"
     return None
+
+
+def outcome(failed: Callable[[Episode], Any], episode: Episode) -> bool | None:
+    """The user's verdict on a finished episode, or its own where the user has none."""
+    verdict = failed(episode)
+    if np.size(verdict) != 1:
+        raise ValueError("failed must return one True or False per episode. Reduce an array with .any().")
+    if verdict is None:
+        return episode.failed
+    return None if episode.halted and not verdict else bool(verdict)
+
+
+def check_predicate(failed: Any) -> None:
+    """Refuse a ``failed`` argument that is no predicate."""
+    if failed is not None and not callable(failed):
+        raise ValueError(
+            f"failed must be a function of an episode, such as lambda e: e.terminated; got {failed!r}."
+        )
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Observations as trees: dicts and tuples, possibly nested, with arrays as their leaves."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from ._video import Video
+
+_IMMUTABLE = frozenset({int, float, bool, str, type(None), *np.sctypeDict.values()})
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
@@ -120,6 +123,20 @@ def as_array(data: Any, name: str) -> np.ndarray:
     if array.ndim == 0:
         raise ValueError(f"{name} needs one entry per step, got the single number {array}.")
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def snapshot(value: Any) -> Any:
+    """A copy that survives the reuse of buffers; much faster than ``deepcopy``."""
+    kind = type(value)
+    if kind is np.ndarray:
+        return value.copy()
+    if kind in _IMMUTABLE:
+        return value
+    if isinstance(value, dict):
+        return {key: item if type(item) in _IMMUTABLE else snapshot(item) for key, item in dict.items(value)}
+    if kind is list or kind is tuple:
+        return kind(map(snapshot, value))
+    return copy.deepcopy(value) if isinstance(value, np.ndarray) else value
 
 
 def _transpose(steps: list[Any], name: str) -> Any:

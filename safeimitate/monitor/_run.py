@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from safeimitate.episodes import Journal
+from safeimitate.episodes import ControlLoop, Journal
 from safeimitate.monitor._batch import Batch
 
 
@@ -25,12 +25,12 @@ class Verdict(NamedTuple):
     sensor: int | None
 
 
-class Run:
+class Run(ControlLoop):
     """One episode's live run, made by `SafetyMonitor.start`. It is unaffected by later calibrations."""
 
     def __init__(self, batch: Batch, journal: Journal | None = None) -> None:
-        self.batch, self._journal = batch, journal
-        self._task: object = None
+        super().__init__(journal)
+        self.batch = batch
         self._view()
 
     def _view(self) -> None:
@@ -79,23 +79,14 @@ class Run:
     def executed(self, action: Any) -> None:
         """Say which action really ran after the last verdict."""
         self._write_action(action, self._previous)
-        if self._journal is not None:
-            self._journal.executed(action)
-
-    def finish(self, failed: bool | None = None, *, halted: bool = False) -> None:
-        """Record how the episode ended, and begin the next."""
-        if self._journal is not None:
-            self._journal.end(failed=failed, halted=halted)
-        self.reset()
+        super().executed(action)
 
     def reset(self, task: object = ...) -> None:
         """Begin the next episode: of the same task, unless another, or None, is given."""
         self.batch.reset(0)
         if task is not ...:
             self.batch.set_task(0, task)
-            self._task = task
-        if self._journal is not None:
-            self._journal.begin(self._task)
+        super().reset(task)
 
     def hand_back(self) -> None:
         """Drop the alarm. It returns at the next step if the statistic is still too high."""

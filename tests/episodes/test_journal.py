@@ -9,7 +9,8 @@ import sys
 import numpy as np
 import pytest
 
-from safeimitate.episodes import Journal, Recorder, _journal, load_episodes
+from safeimitate.episodes import Journal, Recorder, load_episodes
+from safeimitate.episodes.recording import _journal
 from tests.fixtures.memory import traced
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -48,6 +49,9 @@ def test_a_recorder_keeps_a_loop_s_episodes_with_no_monitor(tmp_path):
     with pytest.raises(ValueError, match=r"shapes changed from \[\(2,\)\] to \[\(3,\)\]"):
         recorder.step([0, 0, 0], [1.0])
     recorder.reset("wipe")
+    with pytest.raises(ValueError, match="task must be one label"):
+        recorder.reset(0.5)
+    recorder.finish()
     recorder.step([0, 0], [1.0], {"embedding": [0.0, 0.0]})
     episodes = load_episodes(tmp_path)
     assert [(own.task, own.failed) for own in episodes] == [("pour", False), ("pour", True), ("wipe", None)]

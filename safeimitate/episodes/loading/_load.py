@@ -11,27 +11,26 @@ from typing import Any, Literal, cast
 
 import numpy as np
 
-from .._archive import ZIP, first_bytes, reading
-from ._episode import ColumnInfos, Episode
+from ..._archive import ZIP, first_bytes, reading
+from .._episode import ColumnInfos, Episode, check_predicate, outcome
+from .._options import TEXT, Options
+from ..formats._arrow import read_arrow, read_parquet
+from ..formats._hdf5 import Hdf5, optional
+from ..formats._imitation import is_imitation_folder, shards
+from ..formats._journal import MAGIC, SUFFIX, read_journal
+from ..formats._json_lines import read_json_lines
+from ..formats._lerobot import is_lerobot, read_lerobot
+from ..formats._minari import minari_folder, read_minari
+from ..formats._npz import read_npy, read_zip
+from ..formats._robomimic import read_demos
+from ..formats._unread import unread
+from ..formats._zarr import is_zarr, read_zarr
+from ..tables._arrays import from_arrays
+from ..tables._rows import from_rows
+from ..tables._table import from_log
 from ._folder import aligned, check_alike, entries
 from ._memory import in_memory, read_memory
-from ._options import TEXT, Options
 from ._recognise import BINARY_LOGS, HDF5, JSON_LINES, PARQUET, could_be_log, head, is_log
-from ._record import check_predicate, outcome
-from .formats._arrow import read_arrow, read_parquet
-from .formats._hdf5 import Hdf5, optional
-from .formats._imitation import is_imitation_folder, shards
-from .formats._journal import MAGIC, SUFFIX, read_journal
-from .formats._json_lines import read_json_lines
-from .formats._lerobot import is_lerobot, read_lerobot
-from .formats._minari import minari_folder, read_minari
-from .formats._npz import read_npy, read_zip
-from .formats._robomimic import read_demos
-from .formats._unread import unread
-from .formats._zarr import is_zarr, read_zarr
-from .tables._arrays import from_arrays
-from .tables._rows import from_rows
-from .tables._table import from_log
 
 
 def load_episodes(
@@ -170,7 +169,7 @@ def _read_file(path: Path, options: Options) -> list[Episode]:
         raise ValueError(message)
     if path.suffix.lower() in JSON_LINES or re.match(rb'(\xef\xbb\xbf)?\s*{\s*"', head(path)):
         return from_rows(read_json_lines(path, options), options)
-    from .formats._csv import CsvLog  # which imports pyarrow
+    from ..formats._csv import CsvLog  # which imports pyarrow
 
     return from_log(CsvLog(path, options), options)
 

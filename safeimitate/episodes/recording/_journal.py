@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from ..policies import from_torch, numeric
-from ._outcome import flag_kind, flag_values
-from ._task import as_task
-from .formats._journal import MAGIC, SUFFIX, VERSION, Field, facts, frame, take_apart
+from ...policies import from_torch, numeric
+from .._outcome import flag_kind, flag_values
+from .._task import as_task
+from ..formats._journal import MAGIC, SUFFIX, VERSION, Field, facts, frame, take_apart
 
 LARGEST_FILE = 2**30
 """The bytes after which an endless run goes on in a new file, so that each can be read, or deleted."""

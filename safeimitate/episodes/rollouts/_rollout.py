@@ -9,13 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ..policies import as_policy
-from ._episode import Episode
-from ._noise import check_noise
-from ._record import Recorder, check_predicate
+from ...policies import as_policy
+from .._episode import Episode
+from .._tree import leaves
+from ._runner import Runner
 from ._seeds import borrowed_generators, reset_seeds
-from ._task import as_task
-from ._tree import leaves
 
 _BATCHES_PER_WORKER = 4
 
@@ -71,13 +69,10 @@ def digest_rollout(
     episodes: int,
     *,
     seed: int | None = None,
-    failed: Callable[[Episode], Any] | None = None,
     deterministic: bool | None = None,
     n_jobs: int | None = None,
     progress: bool = True,
-    max_steps: int | None = None,
-    noise: float = 0.0,
-    task: str | int | None = None,
+    **options: Any,
 ) -> list[Any]:
     """What ``digest`` makes of each episode of `rollout`.
 
@@ -85,23 +80,23 @@ def digest_rollout(
     """
     from tqdm import tqdm
 
-    for name, count in (("episodes", episodes), ("max_steps", 1 if max_steps is None else max_steps)):
+    runner = Runner(env, as_policy(policy, deterministic=deterministic), **options)
+    for name, count in (
+        ("episodes", episodes),
+        ("max_steps", 1 if runner.max_steps is None else runner.max_steps),
+    ):
         if not isinstance(count, int | np.integer) or count < 1:
             raise ValueError(f"{name} must be an integer of at least 1, got {count!r}.")
-    check_predicate(failed)
-    check_noise(noise)
     seeds = reset_seeds(seed, episodes)
-    policy = as_policy(policy, deterministic=deterministic)
-    recorder = Recorder(env, policy, failed, max_steps, noise, as_task(task))
     workers = _worker_count(n_jobs) if episodes > 3 else 1
     if workers == 1 and not (progress and sys.stderr is not None and sys.stderr.isatty()):
-        return _digested(digest, recorder.run(seeds))
+        return _digested(digest, runner.run(seeds))
     with tqdm(
         total=episodes, desc="Rollout", unit="episode", leave=False, disable=None if progress else True
     ) as bar:
         if workers == 1:
-            return _digested(digest, recorder.run(seeds, bar.update))
-        return _spread(recorder, digest, seeds, workers, bar.update)
+            return _digested(digest, runner.run(seeds, bar.update))
+        return _spread(runner, digest, seeds, workers, bar.update)
 
 
 def _digested(digest: Digest | None, episodes: list[Episode]) -> list[Any]:
@@ -117,13 +112,13 @@ def _worker_count(n_jobs: int | None) -> int:
 
 
 def _spread(
-    recorder: Recorder, digest: Digest | None, seeds: list[int], workers: int, done: Callable[..., Any]
+    runner: Runner, digest: Digest | None, seeds: list[int], workers: int, done: Callable[..., Any]
 ) -> list[Any]:
     import cloudpickle
     import joblib
 
     try:
-        packed = cloudpickle.dumps(recorder)
+        packed = cloudpickle.dumps(runner)
     except Exception as error:
         raise ValueError(
             f"The environment or policy cannot be sent to workers ({error}). Pass a function that makes the "
@@ -131,7 +126,7 @@ def _spread(
         ) from error
     # A copy must repeat the original's episode, even after running another. Otherwise workers would replay
     # one noise stream, or lose changes made to a simulator after it was built, and nobody would notice.
-    episodes = recorder.run(seeds[:1], done)
+    episodes = runner.run(seeds[:1], done)
     second, repeat = _run_packed(packed, [seeds[1], seeds[0]])
     if not same_steps(episodes[0], repeat):
         warnings.warn(
@@ -140,7 +135,7 @@ def _spread(
             "has its own random generator a seed(int) method.",
             stacklevel=4,
         )
-        return _digested(digest, episodes + recorder.run(seeds[1:], done))
+        return _digested(digest, episodes + runner.run(seeds[1:], done))
     results = _digested(digest, [*episodes, second])
     sent = None if digest is None else _pack_digest(digest, repeat, results[0])
     done()

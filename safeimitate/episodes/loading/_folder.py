@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ._episode import Episode
-from ._names import comparable, listed, natural
-from ._tree import leaves
-from .formats._imitation import is_imitation_folder
-from .formats._lerobot import is_lerobot
-from .formats._minari import minari_folder
-from .formats._zarr import is_zarr
+from .._episode import Episode
+from .._names import comparable, listed, natural
+from .._tree import leaves
+from ..formats._imitation import is_imitation_folder
+from ..formats._lerobot import is_lerobot
+from ..formats._minari import minari_folder
+from ..formats._zarr import is_zarr
 
 
 def entries(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from ._episode import Episode, naming
+from .._episode import Episode, naming
+from .._options import Options
+from ..formats._imitation import from_trajectory
+from ..formats._minari import FIELDS, from_minari
+from ..formats._saved import write_saved
+from ..tables._log import Log
+from ..tables._rows import from_rows
 from ._folder import aligned, check_alike
 from ._load import load_episodes
 from ._memory import in_memory, read_memory
-from ._options import Options
 from ._recognise import check_replaceable
-from .formats._imitation import from_trajectory
-from .formats._minari import FIELDS, from_minari
-from .formats._saved import write_saved
-from .tables._log import Log
-from .tables._rows import from_rows
 
 
 def as_episodes(data: Any) -> list[Episode]:

@@ -1,6 +1,5 @@
 """Running a policy and recording what happens."""
 
-import copy
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,27 +7,33 @@ from typing import Any, cast
 
 import numpy as np
 
-from ..policies import Policy
-from ._episode import Episode
+from ...policies import Policy
+from .._episode import Episode, check_predicate, outcome
+from .._task import as_task, find_task
+from .._tree import snapshot
 from ._layers import layers
-from ._noise import Noise
+from ._noise import Noise, check_noise
 from ._seeds import borrowed_generators, seed_episode
-from ._task import find_task
 
 ENDLESS = 100_000
 """The steps after which an environment with no declared time limit is taken never to end."""
 
 
 @dataclasses.dataclass
-class Recorder:
+class Runner:
     """All that a worker needs. It is pickled whole, so a policy that refers to the environment still does."""
 
     env: Any
     policy: Policy
-    failed: Callable[[Episode], Any] | None
-    max_steps: int | None
+    failed: Callable[[Episode], Any] | None = None
+    max_steps: int | None = None
     noise: float = 0.0
-    task: str | None = None
+    task: Any = None
+
+    def __post_init__(self) -> None:
+        check_predicate(self.failed)
+        check_noise(self.noise)
+        self.task = as_task(self.task)
 
     def run(self, seeds: Sequence[int], done: Callable[[], Any] = lambda: None) -> list[Episode]:
         """One episode per reset seed, calling ``done`` after each."""
@@ -126,24 +131,6 @@ class Recorder:
         return episode
 
 
-def outcome(failed: Callable[[Episode], Any], episode: Episode) -> bool | None:
-    """The user's verdict on a finished episode, or its own where the user has none."""
-    verdict = failed(episode)
-    if np.size(verdict) != 1:
-        raise ValueError("failed must return one True or False per episode. Reduce an array with .any().")
-    if verdict is None:
-        return episode.failed
-    return None if episode.halted and not verdict else bool(verdict)
-
-
-def check_predicate(failed: Any) -> None:
-    """Refuse a ``failed`` argument that is no predicate."""
-    if failed is not None and not callable(failed):
-        raise ValueError(
-            f"failed must be a function of an episode, such as lambda e: e.terminated; got {failed!r}."
-        )
-
-
 def _action_fields(actions: list[Any], infos: list[dict[str, Any]]) -> dict[str, Any]:
     """Tell proposed from executed actions, by what the wrappers reported."""
     if not any(infos):
@@ -166,20 +153,3 @@ def _stack(actions: list[Any], shape: tuple[int, ...]) -> np.ndarray:
         return np.array(actions).reshape(len(actions), *shape)
     except ValueError:  # two policies took turns, one giving 0.5 and the other [0.5]
         return np.array([np.reshape(action, shape) for action in actions])
-
-
-_IMMUTABLE = frozenset({int, float, bool, str, type(None), *np.sctypeDict.values()})
-
-
-def snapshot(value: Any) -> Any:
-    """A copy that survives the reuse of buffers; much faster than ``deepcopy``."""
-    kind = type(value)
-    if kind is np.ndarray:
-        return value.copy()
-    if kind in _IMMUTABLE:
-        return value
-    if isinstance(value, dict):
-        return {key: item if type(item) in _IMMUTABLE else snapshot(item) for key, item in dict.items(value)}
-    if kind is list or kind is tuple:
-        return kind(map(snapshot, value))
-    return copy.deepcopy(value) if isinstance(value, np.ndarray) else value

@@ -6,11 +6,37 @@ from typing import Any
 
 import numpy as np
 
+from ..formats._journal import take_apart
 from ._journal import Journal
-from .formats._journal import take_apart
 
 
-class Recorder:
+class ControlLoop:
+    """What a user's loop says between its steps, which goes to the ``journal`` if there is one."""
+
+    def __init__(self, journal: Journal | None) -> None:
+        self._journal = journal
+        self._task: object = None
+
+    def executed(self, action: Any) -> None:
+        """Say which action really ran, if not the last one proposed."""
+        if self._journal is not None:
+            self._journal.executed(action)
+
+    def finish(self, failed: bool | None = None, *, halted: bool = False) -> None:
+        """Record how the episode ended, and begin the next."""
+        if self._journal is not None:
+            self._journal.end(failed=failed, halted=halted)
+        self.reset()
+
+    def reset(self, task: object = ...) -> None:
+        """Begin the next episode: of the same task, unless another, or None, is given."""
+        task = self._task if task is ... else task
+        if self._journal is not None:
+            self._journal.begin(task)
+        self._task = task
+
+
+class Recorder(ControlLoop):
     """Writes a loop's episodes to a folder as they happen, so that a crash loses only the step under way.
 
     It is called as a `Run` is, so the loop that records the calibration episodes can later run the monitor.
@@ -21,8 +47,10 @@ class Recorder:
         task: The label of the episodes, until `reset` gives another.
     """
 
+    _journal: Journal
+
     def __init__(self, folder: str | os.PathLike[str], task: object = None) -> None:
-        self._journal = Journal(folder)
+        super().__init__(Journal(folder))
         self._shapes: tuple = ()
         self.reset(task)
 
@@ -42,18 +70,3 @@ class Recorder:
             if got != first:
                 raise ValueError(f"The {what} changed from {first} to {got}. This step was not recorded.")
         self._journal.step(observation, proposed, extras)
-
-    def executed(self, action: Any) -> None:
-        """Say that another action ran than the last one proposed."""
-        self._journal.executed(action)
-
-    def finish(self, failed: bool | None = None, *, halted: bool = False) -> None:
-        """Record how the episode ended, and begin the next."""
-        self._journal.end(failed=failed, halted=halted)
-        self.reset()
-
-    def reset(self, task: object = ...) -> None:
-        """Begin the next episode: of the same task, unless another, or None, is given."""
-        if task is not ...:
-            self._task = task
-        self._journal.begin(self._task)

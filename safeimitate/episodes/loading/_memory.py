@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ._episode import Episode
-from ._options import Options
-from .tables._arrays import from_memory
-from .tables._log import Log
-from .tables._rows import from_rows
+from .._episode import Episode
+from .._options import Options
+from ..tables._arrays import from_memory
+from ..tables._log import Log
+from ..tables._rows import from_rows
 
 
 def in_memory(data: Any) -> bool:

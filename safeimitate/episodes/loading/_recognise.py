@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from .._archive import ZIP, is_pickle, saved_kind
-from ._options import Options
-from .formats._journal import MAGIC, SUFFIX
-from .formats._text import EncodingError, open_text
-from .tables._roles import names_actions
+from ..._archive import ZIP, is_pickle, saved_kind
+from .._options import Options
+from ..formats._journal import MAGIC, SUFFIX
+from ..formats._text import EncodingError, open_text
+from ..tables._roles import names_actions
 
 HDF5, PARQUET = b"\x89HDF\r\n\x1a\n", b"PAR1"
 BINARY_LOGS = (ZIP, HDF5, PARQUET, MAGIC, b"ARROW1", b"\xff\xff\xff\xff")
@@ -61,7 +61,7 @@ def _holds_data(path: Path) -> bool:
 
 def _names_actions(path: Path, options: Options) -> bool:
     """Whether a text file begins like a log. One in another encoding may, so it is not passed over."""
-    from .formats._csv import find_header  # which imports pyarrow
+    from ..formats._csv import find_header  # which imports pyarrow
 
     try:
         with open_text(path, options) as file:
