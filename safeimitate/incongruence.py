@@ -15,6 +15,7 @@ __all__ = ["bayesian_surprise", "delta_max", "delta_max_row", "delta_star"]
 
 # Wide enough for half-precision softmax outputs and rounded tables; logits and counts are still caught.
 _SUM_TOLERANCE = 0.02
+_LEAST_DIVISOR = 1e-300  # a probability over a smaller one may overflow
 
 
 @inlined
@@ -60,10 +61,23 @@ def _delta_star(p: np.ndarray, q: np.ndarray) -> np.ndarray:
     return result
 
 
-def _kullback_leibler(p: np.ndarray, q: np.ndarray) -> np.ndarray:
-    from scipy.special import rel_entr
+@inlined
+def _log_ratio(a: float, b: float) -> float:
+    if b < _LEAST_DIVISOR:
+        return np.log(a) - np.log(b)
+    # Near 1, a ratio would lose the digits of the difference.
+    return np.log1p((a - b) / b) if abs(a - b) < b / 8 else np.log(a / b)
 
-    return np.maximum(rel_entr(p, q).sum(axis=1), 0)
+
+@kernel
+def _kullback_leibler(p: np.ndarray, q: np.ndarray) -> np.ndarray:
+    result = np.empty(len(p))
+    for i in range(len(p)):
+        total = 0.0
+        for j in range(p.shape[1]):
+            total += p[i, j] * _log_ratio(p[i, j], q[i, j]) if p[i, j] > 0 else 0.0
+        result[i] = max(total, 0.0)
+    return result
 
 
 @kernel

@@ -29,7 +29,14 @@ TOPICS = {
     "Tasks and faults": ["safeimitate_envs"],
 }
 # A public package exports these only for the other packages.
-INTERNAL = {"aligned", "centre_and_scale", "check_level", "neighbour_distance", "p_value"}
+INTERNAL = {
+    "aligned",
+    "centre_and_scale",
+    "check_level",
+    "fits_single_precision",
+    "neighbour_distance",
+    "p_value",
+}
 
 _log = logging.getLogger("mkdocs.hooks")
 _api: dict[str, str] = {}

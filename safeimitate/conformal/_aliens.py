@@ -20,10 +20,8 @@ def alien_sample_size(alien_share: float, margin: float, confidence: float = 0.9
     >>> alien_sample_size(alien_share=0.2, margin=0.05)
     70783
     """
-    return (
-        math.floor(_size_times_squared_margin(alien_share, confidence) / check_level("margin", margin) ** 2)
-        + 1
-    )
+    size = _size_times_squared_margin(alien_share, confidence) / check_level("margin", margin) ** 2
+    return math.floor(size) + 1
 
 
 def _sorted_scores(name: str, scores: ArrayLike) -> np.ndarray:
@@ -32,7 +30,7 @@ def _sorted_scores(name: str, scores: ArrayLike) -> np.ndarray:
         raise ValueError(
             f"{name} must be a one-dimensional array of anomaly scores, got shape {scores.shape}."
         )
-    return np.sort(np.where(np.isnan(scores), np.inf, scores))
+    return np.sort(np.fmin(scores, np.inf))  # NaN counts as infinity
 
 
 def alien_threshold(

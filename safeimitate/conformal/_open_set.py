@@ -1,5 +1,6 @@
 """Conformal classification that can answer "none of the known classes"."""
 
+from collections.abc import Callable
 from numbers import Real
 from typing import Any, Self
 
@@ -11,7 +12,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, _safe_indexing, check_consistent_length, check_random_state, get_tags
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from ..detectors import LocalPlane, as_detector
+from ..detectors import LocalPlane, as_detector, fits_single_precision
 from ._checks import check_level
 from ._features import class_scores, gate_rows, last_step_and_input
 from ._ranks import alarm_level, allowed_exceedances
@@ -52,7 +53,7 @@ class OpenSetClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     A class is in a sample's set if both the gate and the classifier find the sample ordinary for that class.
     An empty set means that no known class fits. A sample of a known class gets a set that holds its class
     with probability at least ``1 - alpha``, on average over the classes, and within each one that has enough
-    calibration examples. Nothing is promised about unknown classes.
+    calibration examples. Nothing is guaranteed about unknown classes.
 
     Args:
         estimator: Any scikit-learn classifier; a ``FrozenEstimator`` is used as it is. With a ``Pipeline``,
@@ -103,9 +104,8 @@ class OpenSetClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     def fit(self, X: Any, y: Any) -> Self:
         """Train the classifier and the gates, discarding any calibration."""
         self._check_settings()
-        seed = (
-            None if self.random_state is None else int(check_random_state(self.random_state).randint(2**31))
-        )
+        state = self.random_state
+        seed = None if state is None else int(check_random_state(state).randint(2**31))
         template = as_detector(LocalPlane() if self.detector is None else self.detector, seed=seed)
         y = column_or_1d(y, warn=True)
         check_consistent_length(X, y)
@@ -144,22 +144,23 @@ class OpenSetClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         self._refuse_training_rows(_require_finite(rows))
         misfit, counts = class_scores(classifier, inputs), np.bincount(codes, minlength=len(self.classes_))
         misses = np.array([allowed_exceedances(count, self.alpha, confidence) for count in counts.tolist()])
-        series = {}
+        threshold, donor = rare_threshold(
+            self._shared.anomaly_score(rows), codes, counts, self.alpha, confidence
+        )
+        series, limits = {}, np.full((len(counts), 2), np.inf)
         for code in np.flatnonzero(misses).tolist():
             own = codes == code
             pairs = np.column_stack([self.detectors_[code].anomaly_score(rows[own]), misfit[own, code]])
             series[code] = SeriesRanks(pairs, self.gate_share)
-        threshold, donor = rare_threshold(
-            self._shared.anomaly_score(rows), codes, counts, self.alpha, confidence
-        )
+            limits[code] = series[code].limits(misses[code] - (code == donor))
 
-        self._series, self._rare_threshold, self._donor = series, threshold, donor
-        self._levels, self._promise = misses / (counts + 1), (self.alpha, self.confidence)
+        self._series, self._limits, self._rare_threshold, self._donor = series, limits, threshold, donor
+        self._levels, self._asked = misses / (counts + 1), (self.alpha, self.confidence)
         self.calibration_counts_, self.rare_classes_ = counts, self.classes_[misses == 0]
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """The classifier's own best guess, with no gate and no promise."""
+        """The classifier's own best guess, with no gate and no guarantee."""
         check_is_fitted(self, "estimator_")
         return self.estimator_.predict(X)
 
@@ -169,41 +170,48 @@ class OpenSetClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         A rare class has none, and gets 1 where it stays in the set and 0 elsewhere. A sample that is not
         finite gets 0 throughout.
         """
-        return self._p_values(X, exact=True)
-
-    def _p_values(self, X: Any, exact: bool) -> np.ndarray:
-        """Unless ``exact``, a class that the classifier alone rules out skips its gate."""
-        self._check_calibrated()
-        classifier, inputs, rows = self._read(X)
-        # scikit-learn's trees refuse what overflows single precision.
-        usable = (np.abs(rows) <= np.finfo(np.float32).max).all(axis=1)
-        result = np.zeros((len(rows), len(self.classes_)))
-        if not usable.any():
-            return result
-        if not usable.all():
-            inputs, rows = _safe_indexing(inputs, np.flatnonzero(usable)), rows[usable]
-        misfit, p = class_scores(classifier, inputs), result[usable]
-        for code in self._series:
-            scores = np.column_stack([np.full(len(rows), -np.inf), misfit[:, code]])
-            p[:, code] = self._class_p(code, scores)
-            if (gated := exact | (p[:, code] > self._levels[code])).any():
-                scores[gated, 0] = self.detectors_[code].anomaly_score(rows[gated])
-                p[gated, code] = self._class_p(code, scores[gated])
-        if len(self.rare_classes_):
-            stays = (p > self._levels).any(axis=1) | (
-                self._shared.anomaly_score(rows) <= self._rare_threshold
-            )
-            p[:, self._levels == 0] = stays[:, None]
-        result[usable] = p
-        return result
-
-    def _class_p(self, code: int, scores: np.ndarray) -> np.ndarray:
-        series = self._series[code]
-        return np.minimum((series.ranks(scores) + (code == self._donor)) / (series.size + 1), 1)
+        return self._where_finite(X, self._p_values, float)
 
     def predict_set(self, X: Any) -> np.ndarray:
         """Booleans of shape (samples, classes), in the order of ``classes_``; an empty row is an unknown."""
-        return self._p_values(X, exact=False) > self._levels
+        return self._where_finite(X, self._sets, bool)
+
+    def _where_finite(self, X: Any, answer: Callable[..., np.ndarray], dtype: type) -> np.ndarray:
+        self._check_calibrated()
+        classifier, inputs, rows = self._read(X)
+        usable, result = fits_single_precision(rows), np.zeros((len(rows), len(self.classes_)), dtype)
+        if usable.any():
+            if not usable.all():
+                inputs, rows = _safe_indexing(inputs, np.flatnonzero(usable)), rows[usable]
+            result[usable] = answer(classifier, inputs, rows)
+        return result
+
+    def _p_values(self, classifier: Any, inputs: Any, rows: np.ndarray) -> np.ndarray:
+        misfit, p = class_scores(classifier, inputs), np.zeros((len(rows), len(self.classes_)))
+        for code, series in self._series.items():
+            ranks = series.ranks(
+                np.column_stack([self.detectors_[code].anomaly_score(rows), misfit[:, code]])
+            )
+            p[:, code] = np.minimum((ranks + (code == self._donor)) / (series.size + 1), 1)
+        return self._with_rare(p, p > self._levels, rows)
+
+    def _sets(self, classifier: Any, inputs: Any, rows: np.ndarray) -> np.ndarray:
+        """Where `_p_values` exceed the levels. A stage runs only where it can still rule a class out."""
+        gate_limits, classifier_limits = self._limits.T
+        sets = np.tile(self._levels > 0, (len(rows), 1))
+        if (classifier_limits < np.inf).any():
+            sets &= np.fmin(class_scores(classifier, inputs), np.inf) <= classifier_limits
+        for code in np.flatnonzero((gate_limits < np.inf) & sets.any(axis=0)):
+            left = slice(None) if sets[:, code].all() else sets[:, code].copy()
+            sets[left, code] = self.detectors_[code].anomaly_score(rows[left]) <= gate_limits[code]
+        return self._with_rare(sets, sets, rows)
+
+    def _with_rare(self, answers: np.ndarray, common: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Fill in whether the rare classes stay, given which ``common`` ones do."""
+        if len(self.rare_classes_):
+            stays = common.any(axis=1) | (self._shared.anomaly_score(rows) <= self._rare_threshold)
+            answers[:, self._levels == 0] = stays[:, None]
+        return answers
 
     def ambiguity(self, X: Any) -> np.ndarray:
         """Each sample's (set size - 1) / (classes - 1)."""
@@ -211,19 +219,19 @@ class OpenSetClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
 
     @property
     def guarantee(self) -> str:
-        """The promise that this calibration makes, in words."""
+        """What this calibration guarantees, in words."""
         self._check_calibrated()
-        alpha, confidence = self._promise
-        text = f"A sample drawn like the {self.calibration_counts_.sum()} calibration examples gets a set "
-        text += f"that holds its class with probability at least {1 - alpha:g}"
-        text += (
-            ", on average over calibrations" if confidence is None else f", with confidence {confidence:g}"
+        alpha, confidence = self._asked
+        scope = "on average over calibrations" if confidence is None else f"with confidence {confidence:g}"
+        text = (
+            f"A sample drawn like the {self.calibration_counts_.sum()} calibration examples gets a set that "
+            f"holds its class with probability at least {1 - alpha:g}, {scope}. This holds over the known "
+            "classes together, and within each"
         )
-        text += ". This holds over the known classes together, and within each"
         if len(self.rare_classes_):
             text += f" but {self.rare_classes_.tolist()}, which are too rare to calibrate and stay in every "
             text += "set" if self._rare_threshold == np.inf else "set that is not empty"
-        return text + ". Nothing is promised about unknown classes."
+        return text + ". Nothing is guaranteed about unknown classes."
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -1,4 +1,4 @@
-"""Conformal p-values, and the rank at which an alarm keeps its promise."""
+"""Conformal p-values, and the rank at which an alarm keeps its guarantee."""
 
 import bisect
 import math
@@ -15,9 +15,9 @@ _ROUNDING = 1 + 1e-12
 
 
 def allowed_exceedances(n: int, alpha: float, confidence: float | None = None) -> int:
-    """The largest k such that alarming when ``p <= k / (n + 1)`` keeps the promise; 0 if there is none.
+    """The largest k such that alarming when ``p <= k / (n + 1)`` keeps the guarantee; 0 if there is none.
 
-    The plain promise is a false-alarm rate of at most ``alpha`` on average over calibrations of size ``n``.
+    The plain one is a false-alarm rate of at most ``alpha`` on average over calibrations of size ``n``.
     With ``confidence``, the rate of this very calibration is at most ``alpha`` with that probability.
 
     >>> allowed_exceedances(199, 0.05), allowed_exceedances(199, 0.05, confidence=0.95)

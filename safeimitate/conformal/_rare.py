@@ -33,6 +33,6 @@ def rare_threshold(
             donor = int(counts.argmax())
         elif sum(taken) >= allowed_exceedances(len(scores), alpha):
             return np.inf, None
-    # Raising a threshold never breaks a promise, and a rare class should not face a stricter one than all do.
+    # Raising a threshold keeps the guarantee, and a rare class should not face a stricter one than all do.
     overall = np.sort(scores)[-allowed_exceedances(len(scores), alpha, confidence)]
     return float(pool.max(initial=overall)), donor

@@ -22,8 +22,7 @@ def risk_threshold(groups: Iterable[ArrayLike], alpha: float) -> float:
     lengths = np.array([len(episode) for episode in episodes])
     if not lengths.all():
         raise ValueError(f"Group {lengths.argmin()} has no scores; leave empty episodes out.")
-    scores = np.concatenate(episodes)
-    scores[np.isnan(scores)] = np.inf
+    scores = np.fmin(np.concatenate(episodes), np.inf)
     descending = np.argsort(scores)[::-1]
     loss = np.cumsum(np.repeat(1 / lengths, lengths)[descending])
     # The new episode is charged the worst loss, 1: (summed loss + 1) / (n + 1) <= alpha.

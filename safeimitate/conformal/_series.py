@@ -31,3 +31,8 @@ class SeriesRanks:
             blocks[len(edges) - edges.searchsorted(column)] for edges, blocks, column in stages
         )
         return np.minimum(gate, classifier)
+
+    def limits(self, rank: int) -> list[float]:
+        """The two scores up to which a pair's rank exceeds ``rank``; infinite before a stage's turn."""
+        stages = zip(self._edges, self._blocks, strict=True)
+        return [edges[::-1][blocks[:-1] <= rank].min(initial=np.inf) for edges, blocks in stages]

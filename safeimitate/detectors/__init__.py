@@ -1,7 +1,7 @@
 """Anomaly detectors: ``fit(X)`` on rows in raw units, then ``anomaly_score(X)``, higher for stranger rows."""
 
 from ._abod import ABOD
-from ._adapter import AnomalyDetector, as_detector
+from ._adapter import AnomalyDetector, as_detector, fits_single_precision
 from ._base import Detector, aligned
 from ._egmm import EGMM
 from ._gaussian_sum import decay
@@ -39,5 +39,6 @@ __all__ = [
     "as_detector",
     "centre_and_scale",
     "decay",
+    "fits_single_precision",
     "neighbour_distance",
 ]

@@ -18,6 +18,11 @@ class AnomalyDetector(Protocol):
     def anomaly_score(self, X: ArrayLike) -> np.ndarray: ...
 
 
+def fits_single_precision(rows: np.ndarray) -> np.ndarray:
+    """Which rows are finite as float32. scikit-learn's trees refuse the others."""
+    return (np.abs(rows) <= np.finfo(np.float32).max).all(axis=1)
+
+
 def _is_frozen(estimator: Any) -> bool:
     return type(estimator).__name__ == "FrozenEstimator"  # by name, to leave scikit-learn unimported
 
@@ -76,9 +81,8 @@ class _Adapted:
         if self.heeds_batch is None and len(rows) > 1:
             tried = rows[np.linspace(0, len(rows) - 1, 8).astype(int)]
             alone, together = self._scores(tried, True), self._scores(tried, False)
-            self.heeds_batch = alone.shape == together.shape and not np.allclose(
-                alone, together, 1e-6, 0, True
-            )
+            if alone.shape == together.shape:
+                self.heeds_batch = not np.allclose(alone, together, rtol=1e-6, atol=0, equal_nan=True)
         return bool(self.heeds_batch)
 
     def fit(self, X: ArrayLike) -> Self:
@@ -89,16 +93,14 @@ class _Adapted:
 
     def anomaly_score(self, X: ArrayLike) -> np.ndarray:
         rows = as_rows(X)
-        # scikit-learn's trees refuse what overflows single precision.
-        usable = (np.abs(rows) <= np.finfo(np.float32).max).all(axis=1)
-        scores = np.full(len(rows), np.inf)
+        usable, scores = fits_single_precision(rows), np.full(len(rows), np.inf)
         if count := usable.sum():
             found = self._scores(rows[usable], self._is_singly(rows[usable]))
             if len(found) != count:
                 raise ValueError(
                     f"{self.estimator!r} must give one score a row, got {len(found)} for {count}."
                 )
-            scores[usable] = np.where(np.isnan(found), np.inf, found)
+            scores[usable] = np.fmin(found, np.inf)  # NaN counts as infinity
         return scores
 
 

@@ -203,11 +203,8 @@ class Detector(ABC):
 
     def _check_settings(self) -> None:
         for field in dataclasses.fields(self):
-            value, kind, (low, high) = (
-                getattr(self, field.name),
-                field.metadata["kind"],
-                field.metadata["range"],
-            )
+            value, kind = getattr(self, field.name), field.metadata["kind"]
+            low, high = field.metadata["range"]
             if value is None and field.default is None:
                 continue
             if not isinstance(value, kind) or not low <= value <= high:

@@ -57,14 +57,15 @@ def distinct_rows(rows: np.ndarray) -> np.ndarray:
 
 
 @inlined
-def _bounds(boxes: np.ndarray, row: np.ndarray, out: np.ndarray) -> None:
-    """The squared distance from a row to each leaf's box."""
+def _nearest_box(boxes: np.ndarray, row: np.ndarray, out: np.ndarray) -> int:
+    """The leaf whose box is nearest to a row. ``out`` gets the squared distance to each."""
     for leaf in range(len(out)):
         out[leaf] = 0
     for j in range(len(row)):
         for leaf in range(len(out)):
             gap = max(boxes[0, j, leaf] - row[j], row[j] - boxes[1, j, leaf], np.float32(0))
             out[leaf] += gap * gap
+    return int(out.argmin())
 
 
 @inlined
@@ -101,18 +102,14 @@ def nearest(
     distances, numbers = np.empty((len(rows), k), np.float32), np.empty((len(rows), k), np.int64)
     standard, bounds = np.empty((at_once, d), np.float32), np.empty((at_once, count), np.float32)
     squares = np.full(size + -size % _MASK, np.inf, np.float32)
-    bits, best, homes = (
-        squares.view(np.uint32),
-        np.zeros((at_once, k + 1), np.int64),
-        np.empty(at_once, np.int64),
-    )
+    best, homes = np.zeros((at_once, k + 1), np.int64), np.empty(at_once, np.int64)
+    bits = squares.view(np.uint32)
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         block = min(at_once, len(rows) - start)
         for i in range(block):
             best[i, :k] = _NO_POINT
             if standardise(rows[start + i], units, standard[i]):
-                _bounds(boxes, standard[i], bounds[i])
-                homes[i] = bounds[i].argmin()
+                homes[i] = _nearest_box(boxes, standard[i], bounds[i]) if count > 1 else 0
                 bounds[i, homes[i]] = np.inf
             else:
                 homes[i], bounds[i] = -1, np.inf

@@ -63,14 +63,14 @@ def assert_rate(events, rate):
 
 
 @pytest.mark.parametrize("n", [19, 50, 199])
-def test_the_plain_promise_holds_and_is_tight(n):
+def test_the_plain_guarantee_holds_and_is_tight(n):
     draws, level = np.random.default_rng(n).random((4_000, n + 1)), conformal.alarm_level(n, 0.05)
     assert 0.05 - 1 / (n + 1) < level <= 0.05
     assert_rate([conformal.p_value(np.sort(row[1:]), row[0]) <= level for row in draws], level)
 
 
 @pytest.mark.parametrize("n", [59, 300])
-def test_the_pac_promise_holds_and_one_more_rank_would_break_it(n):
+def test_the_pac_guarantee_holds_and_one_more_rank_would_break_it(n):
     k = conformal.allowed_exceedances(n, 0.05, 0.95)
     # For uniform scores, the true rate above the k-th largest is distributed as the k-th smallest.
     rates = np.sort(np.random.default_rng(n).random((4_000, n)))

@@ -136,6 +136,15 @@ def test_sets_are_the_p_values_above_alpha_and_shrink_as_it_grows():
     assert strict.ambiguity(FAR).tolist() == [-0.5, -0.5]
 
 
+@pytest.mark.parametrize("gate_share", [0, 0.75, 1])
+@pytest.mark.parametrize("counts", [(25, 45, 30), (90, 45, 3), (90, 90, 90)])
+def test_sets_agree_with_p_values_whichever_stages_run(gate_share, counts):
+    chosen = 300 + np.concatenate([np.flatnonzero(Y[300:] == code)[:n] for code, n in enumerate(counts)])
+    model = ready(gate_share=gate_share).calibrate(X[chosen], Y[chosen])
+    rows = np.vstack([X, 1.5 * X, FAR])
+    assert np.array_equal(model.predict_p(rows) > 0.05, model.predict_set(rows))
+
+
 @pytest.mark.parametrize("examples", [0, 3])
 def test_a_rare_class_stays_in_every_set_but_unknowns_are_still_caught(examples):
     chosen = 300 + np.concatenate([np.flatnonzero(Y[300:] < 2), np.flatnonzero(Y[300:] == 2)[:examples]])

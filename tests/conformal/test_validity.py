@@ -1,4 +1,4 @@
-"""The open-set classifier's promises, over many calibrations."""
+"""The open-set classifier's guarantees, over many calibrations."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""What every built-in detector promises."""
+"""What every built-in detector guarantees."""
 
 import subprocess
 import sys
