@@ -41,7 +41,7 @@ def timed_fit(env: gym.Env, demos: list[si.Episode], seed: int) -> tuple[si.Safe
     monitor = si.SafetyMonitor(env.observation_space, env.action_space, seed=seed)
     with warnings.catch_warnings(action="ignore", category=si.UnfitCloneWarning):
         monitor.fit(demos[:3])  # neither side is charged for imports, nor for loading compiled code
-    with mock.patch("safeimitate.monitor._fitting.train_clone", timed):
+    with mock.patch("safeimitate.monitor.fitting._fit.train_clone", timed):
         return monitor.fit(demos), spent[0]
 
 

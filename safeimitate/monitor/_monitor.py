@@ -13,22 +13,22 @@ from gymnasium import spaces
 from safeimitate._compile import require_compiler
 from safeimitate.episodes import Episode, Journal, as_episodes, check_replaceable, load_episodes
 from safeimitate.models import Layout, Simulator, Steps, encode_all
-from safeimitate.monitor import _loading, _saving
-from safeimitate.monitor._action_set import ActionSet, action_set
-from safeimitate.monitor._batch import Batch
-from safeimitate.monitor._calibration import Calibrated, calibrate
-from safeimitate.monitor._columns import in_order, in_order_all
-from safeimitate.monitor._cross_fit import cross_fit
-from safeimitate.monitor._examples import Demonstration, nearest
-from safeimitate.monitor._fit_report import FitReport, UnfitCloneWarning
-from safeimitate.monitor._fitting import Fitted, fit
-from safeimitate.monitor._guarantee import FAR, Guarantee, Updates
-from safeimitate.monitor._provenance import check_fresh, fingerprint
-from safeimitate.monitor._run import Run
-from safeimitate.monitor._sensitivity import Sensitivity
 from safeimitate.monitor._settings import Settings, check_signals, signal_name
-from safeimitate.monitor._trace import Trace, trace
-from safeimitate.monitor._update import FAILED, update
+from safeimitate.monitor.calibration._calibrate import Calibrated, calibrate
+from safeimitate.monitor.calibration._cross_fit import cross_fit
+from safeimitate.monitor.calibration._guarantee import FAR, Guarantee, Updates
+from safeimitate.monitor.calibration._sensitivity import Sensitivity
+from safeimitate.monitor.data._columns import in_order, in_order_all
+from safeimitate.monitor.data._provenance import check_fresh, fingerprint
+from safeimitate.monitor.files import _loading, _saving
+from safeimitate.monitor.fitting._action_set import ActionSet, action_set
+from safeimitate.monitor.fitting._examples import Demonstration, nearest
+from safeimitate.monitor.fitting._fit import Fitted, fit
+from safeimitate.monitor.fitting._report import FitReport, UnfitCloneWarning
+from safeimitate.monitor.scoring._batch import Batch
+from safeimitate.monitor.updating._update import FAILED, update
+from safeimitate.monitor.verdicts._run import Run
+from safeimitate.monitor.verdicts._trace import Trace, trace
 from safeimitate.signals import SIGNALS, OwnSignal, Signal
 from safeimitate.spaces import Encoder
 from safeimitate.storage import KIND

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import safeimitate as si
-from safeimitate.monitor._columns import in_order
+from safeimitate.monitor.data._columns import in_order
 from tests.fixtures import toy
 
 PROBE = toy.biased(toy.episodes(1, 9)[0])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import safeimitate as si
-from safeimitate.monitor._phrases import _PHRASES, phrase
+from safeimitate.monitor.scoring._phrases import _PHRASES, phrase
 from safeimitate.signals import BUILT_IN
 from tests.fixtures import record, toy
 

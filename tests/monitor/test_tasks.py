@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import safeimitate as si
-from safeimitate.monitor._split import split
+from safeimitate.monitor.calibration._split import split
 from tests.fixtures import toy
 
 

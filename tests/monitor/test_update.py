@@ -7,8 +7,8 @@ import pytest
 from scipy.stats import binom
 
 import safeimitate as si
-from safeimitate.monitor import _tracking, _update
-from safeimitate.monitor._tracking import GROSS, SUDDEN, Tracker, Tracking
+from safeimitate.monitor.updating import _tracking, _update
+from safeimitate.monitor.updating._tracking import GROSS, SUDDEN, Tracker, Tracking
 from tests.fixtures import record, toy
 
 pytestmark = pytest.mark.filterwarnings("ignore:This update left out", "ignore:Since the first calibration")

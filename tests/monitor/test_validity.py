@@ -8,8 +8,8 @@ import pytest
 from scipy.stats import beta, binom
 
 import safeimitate as si
-from safeimitate.monitor._drift import find_drift
-from safeimitate.monitor._split import ranked_count
+from safeimitate.monitor.calibration._drift import find_drift
+from safeimitate.monitor.calibration._split import ranked_count
 from tests.fixtures import toy
 
 pytestmark = pytest.mark.filterwarnings("ignore::safeimitate.UnfitCloneWarning")

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import safeimitate as si
-from safeimitate.monitor import _fitting
+from safeimitate.monitor.fitting import _fit
 from safeimitate.signals import BUILT_IN
 from tests.fixtures import toy
 
@@ -159,7 +159,7 @@ def test_cross_fitting_shares_alpha_where_it_can():
 
 
 def test_the_clone_is_trained_only_when_needed_and_is_then_the_same():
-    with toy.hasty(), mock.patch.object(_fitting, "train_clone", wraps=_fitting.train_clone) as training:
+    with toy.hasty(), mock.patch.object(_fit, "train_clone", wraps=_fit.train_clone) as training:
         monitor = toy.quick(signals=["state", "transition", toy.Jerk()])
         si.rollout(si.SafetyWrapper(toy.Toy(), monitor, si.Halt()), toy.expert, 1, seed=0)
         assert monitor.sensitivity and not monitor.fit_report.errors

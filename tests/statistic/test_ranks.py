@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import binom
 
 from safeimitate.conformal import alarm_level, allowed_exceedances
-from safeimitate.monitor._ranking import _rank
+from safeimitate.monitor.calibration._ranking import _rank
 from safeimitate.statistic import Reading, Scales, Statistic, heights, lay_out, raise_peaks, records
 
 CHANNELS = 6  # for each kind

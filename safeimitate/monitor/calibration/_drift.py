@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from safeimitate.episodes import Episode, leaves
-from safeimitate.monitor._guarantee import DRIFT_LEVEL
+from safeimitate.monitor.calibration._guarantee import DRIFT_LEVEL
 
 _MOST_COLUMNS = 1000  # a wider array is a picture
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from safeimitate.episodes import Episode
-from safeimitate.monitor._calibration import Calibrated
-from safeimitate.monitor._fitting import Fitted
 from safeimitate.monitor._settings import Settings
+from safeimitate.monitor.calibration._calibrate import Calibrated
+from safeimitate.monitor.fitting._fit import Fitted
 from safeimitate.signals import OwnSignal
 from safeimitate.spaces import describe, encoder_kinds
 from safeimitate.storage import (

@@ -24,15 +24,15 @@ from safeimitate.models import (
     train_clone,
     train_response,
 )
-from safeimitate.monitor._action_set import Reference, action_reference, fit_gate
-from safeimitate.monitor._columns import Columns, first_columns, in_order_all, names_in
-from safeimitate.monitor._examples import Examples, keep_examples
-from safeimitate.monitor._excerpts import Excerpts
-from safeimitate.monitor._fit_report import FitReport, clone_errors
-from safeimitate.monitor._peaks import scaled
-from safeimitate.monitor._provenance import fingerprint
-from safeimitate.monitor._scorer import Scorer
 from safeimitate.monitor._settings import Settings, signal_name
+from safeimitate.monitor.data._columns import Columns, first_columns, in_order_all, names_in
+from safeimitate.monitor.data._excerpts import Excerpts
+from safeimitate.monitor.data._provenance import fingerprint
+from safeimitate.monitor.fitting._action_set import Reference, action_reference, fit_gate
+from safeimitate.monitor.fitting._examples import Examples, keep_examples
+from safeimitate.monitor.fitting._report import FitReport, clone_errors
+from safeimitate.monitor.scoring._peaks import scaled
+from safeimitate.monitor.scoring._scorer import Scorer
 from safeimitate.signals import BUILT_IN, Data, DetectorState, FittedSignal, OwnSignal, State
 from safeimitate.spaces import Actions, Album, Sensors, fit_views, infer_action_space, infer_observation_space
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from safeimitate._compile import inlined
-from safeimitate.monitor._phrases import YIELDS, Phrase, phrase
+from safeimitate.monitor.scoring._phrases import YIELDS, Phrase, phrase
 from safeimitate.signals import OwnSignal
 from safeimitate.statistic import CALM
 
 if TYPE_CHECKING:
-    from safeimitate.monitor._scorer import Scorer
+    from safeimitate.monitor.scoring._scorer import Scorer
 
 _MOST_NAMED = 3
 _NEARLY = 0.5  # of the alarm's height

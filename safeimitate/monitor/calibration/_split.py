@@ -9,7 +9,7 @@ import numpy as np
 
 from safeimitate.conformal import alarm_level, allowed_exceedances, required_size
 from safeimitate.episodes import Episode
-from safeimitate.monitor._excerpts import Unit
+from safeimitate.monitor.data._excerpts import Unit
 
 _FEWEST_RANKED = 19
 FEWEST_TO_ADAPT, MOST_SPARED = 24, 400

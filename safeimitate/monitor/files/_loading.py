@@ -10,19 +10,19 @@ from safeimitate._archive import reading
 from safeimitate.detectors import DETECTORS
 from safeimitate.episodes import Episode
 from safeimitate.models import ClonedPolicy, Layout, Lazy, Response
-from safeimitate.monitor._action_set import Reference
-from safeimitate.monitor._calibration import Calibrated
-from safeimitate.monitor._cross_fit import CrossFitted
-from safeimitate.monitor._examples import Examples
-from safeimitate.monitor._excerpts import Excerpts
-from safeimitate.monitor._fit_report import CLONE, FitReport
-from safeimitate.monitor._fitting import ALWAYS_FITTED, Fitted, no_clone
-from safeimitate.monitor._guarantee import Guarantee, Updates
-from safeimitate.monitor._saving import NamedReading, same
-from safeimitate.monitor._scorer import Scorer
 from safeimitate.monitor._settings import Settings
-from safeimitate.monitor._tracking import Tracking
-from safeimitate.monitor._update import scales_of
+from safeimitate.monitor.calibration._calibrate import Calibrated
+from safeimitate.monitor.calibration._cross_fit import CrossFitted
+from safeimitate.monitor.calibration._guarantee import Guarantee, Updates
+from safeimitate.monitor.data._excerpts import Excerpts
+from safeimitate.monitor.files._saving import NamedReading, same
+from safeimitate.monitor.fitting._action_set import Reference
+from safeimitate.monitor.fitting._examples import Examples
+from safeimitate.monitor.fitting._fit import ALWAYS_FITTED, Fitted, no_clone
+from safeimitate.monitor.fitting._report import CLONE, FitReport
+from safeimitate.monitor.scoring._scorer import Scorer
+from safeimitate.monitor.updating._tracking import Tracking
+from safeimitate.monitor.updating._update import scales_of
 from safeimitate.signals import BUILT_IN, OWN, DetectorState, OwnSignal, Signal, State
 from safeimitate.spaces import Actions, Album, Sensors, restore, restore_views
 from safeimitate.statistic import Statistic

@@ -9,17 +9,17 @@ import numpy as np
 
 from safeimitate.episodes import Episode, naming
 from safeimitate.models import Encoded, Steps, encode
-from safeimitate.monitor._calibration import Calibrated
-from safeimitate.monitor._columns import in_order_all
-from safeimitate.monitor._cross_fit import CrossFitted
-from safeimitate.monitor._excerpts import Excerpts, Unit
-from safeimitate.monitor._fitting import Fitted
-from safeimitate.monitor._guarantee import Updates
-from safeimitate.monitor._peaks import peaks_of
-from safeimitate.monitor._provenance import fingerprint
-from safeimitate.monitor._scorer import Scorer
-from safeimitate.monitor._sensitivity import keep_excerpts
-from safeimitate.monitor._tracking import REMEMBERED, Tracker, Tracking
+from safeimitate.monitor.calibration._calibrate import Calibrated
+from safeimitate.monitor.calibration._cross_fit import CrossFitted
+from safeimitate.monitor.calibration._guarantee import Updates
+from safeimitate.monitor.calibration._sensitivity import keep_excerpts
+from safeimitate.monitor.data._columns import in_order_all
+from safeimitate.monitor.data._excerpts import Excerpts, Unit
+from safeimitate.monitor.data._provenance import fingerprint
+from safeimitate.monitor.fitting._fit import Fitted
+from safeimitate.monitor.scoring._peaks import peaks_of
+from safeimitate.monitor.scoring._scorer import Scorer
+from safeimitate.monitor.updating._tracking import REMEMBERED, Tracker, Tracking
 from safeimitate.statistic import Scales, Statistic, steepen
 
 FAILED, BROKEN, SHORT = "failed", "held a value that is not finite", "ended within their first stretch"

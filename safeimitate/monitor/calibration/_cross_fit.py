@@ -13,16 +13,16 @@ import numpy as np
 from safeimitate.conformal import alarm_level
 from safeimitate.episodes import Episode
 from safeimitate.models import Encoded, encode_all
-from safeimitate.monitor._batch import Batch
-from safeimitate.monitor._calibration import Calibrated, describe, usable
-from safeimitate.monitor._columns import first_columns, in_order_all
-from safeimitate.monitor._excerpts import Unit
-from safeimitate.monitor._fitting import Fitted, fit
-from safeimitate.monitor._peaks import peaks_of
-from safeimitate.monitor._provenance import check_fresh, fingerprint
-from safeimitate.monitor._scorer import Scorer
-from safeimitate.monitor._sensitivity import keep_excerpts, refuse_if_blind
 from safeimitate.monitor._settings import Settings
+from safeimitate.monitor.calibration._calibrate import Calibrated, describe, usable
+from safeimitate.monitor.calibration._sensitivity import keep_excerpts, refuse_if_blind
+from safeimitate.monitor.data._columns import first_columns, in_order_all
+from safeimitate.monitor.data._excerpts import Unit
+from safeimitate.monitor.data._provenance import check_fresh, fingerprint
+from safeimitate.monitor.fitting._fit import Fitted, fit
+from safeimitate.monitor.scoring._batch import Batch
+from safeimitate.monitor.scoring._peaks import peaks_of
+from safeimitate.monitor.scoring._scorer import Scorer
 from safeimitate.statistic import heights
 
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from safeimitate.conformal import alarm_level, allowed_exceedances, required_size
 from safeimitate.models import Encoded
-from safeimitate.monitor._excerpts import Unit
-from safeimitate.monitor._peaks import peaks_of
-from safeimitate.monitor._scorer import Scorer
+from safeimitate.monitor.data._excerpts import Unit
+from safeimitate.monitor.scoring._peaks import peaks_of
+from safeimitate.monitor.scoring._scorer import Scorer
 from safeimitate.statistic import Scales, Statistic, heights, records, widths
 
 _MANY = 59  # ranked episodes of a task

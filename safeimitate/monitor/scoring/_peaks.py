@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from safeimitate.models import Encoded
-from safeimitate.monitor._scorer import Scorer
+from safeimitate.monitor.scoring._scorer import Scorer
 from safeimitate.statistic import (
     Scales,
     Statistic,

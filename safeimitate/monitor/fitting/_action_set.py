@@ -9,7 +9,7 @@ import numpy as np
 
 from safeimitate.conformal import alarm_level, risk_threshold
 from safeimitate.models import OVERFLOW, Encoded
-from safeimitate.monitor._scorer import Scorer
+from safeimitate.monitor.scoring._scorer import Scorer
 from safeimitate.signals import Action, Data, choice_surprise, control_spread
 from safeimitate.spaces import Actions
 

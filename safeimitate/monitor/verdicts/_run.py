@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from safeimitate.episodes import ControlLoop, Journal
-from safeimitate.monitor._batch import Batch
+from safeimitate.monitor.scoring._batch import Batch
 
 
 class Verdict(NamedTuple):

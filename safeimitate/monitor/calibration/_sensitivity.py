@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from safeimitate.models import OVERFLOW, Encoded, Layout, Steps
-from safeimitate.monitor._excerpts import Excerpts, Unit
-from safeimitate.monitor._scorer import Scorer
+from safeimitate.monitor.data._excerpts import Excerpts, Unit
+from safeimitate.monitor.scoring._scorer import Scorer
 
 WITHIN = 25  # steps from a fault's onset to an alarm that counts
 _LEAD = 12  # steps before the onset, in which the averages settle

@@ -10,17 +10,17 @@ import numpy as np
 from safeimitate.conformal import allowed_exceedances
 from safeimitate.episodes import Episode
 from safeimitate.models import Encoded, Extras, encode_all, mended
-from safeimitate.monitor._columns import in_order_all
-from safeimitate.monitor._excerpts import Excerpts
-from safeimitate.monitor._fitting import Fitted, stream
-from safeimitate.monitor._guarantee import Guarantee
-from safeimitate.monitor._peaks import scaled
-from safeimitate.monitor._provenance import check_fresh, fingerprint
-from safeimitate.monitor._ranking import rank_episodes, rank_stretches
-from safeimitate.monitor._scorer import Scorer
-from safeimitate.monitor._sensitivity import keep_excerpts, refuse_if_blind
-from safeimitate.monitor._split import FEWEST_SPARED, FEWEST_TO_ADAPT, MOST_SPARED, joined, split
-from safeimitate.monitor._tracking import REMEMBERED, Tracking
+from safeimitate.monitor.calibration._guarantee import Guarantee
+from safeimitate.monitor.calibration._ranking import rank_episodes, rank_stretches
+from safeimitate.monitor.calibration._sensitivity import keep_excerpts, refuse_if_blind
+from safeimitate.monitor.calibration._split import FEWEST_SPARED, FEWEST_TO_ADAPT, MOST_SPARED, joined, split
+from safeimitate.monitor.data._columns import in_order_all
+from safeimitate.monitor.data._excerpts import Excerpts
+from safeimitate.monitor.data._provenance import check_fresh, fingerprint
+from safeimitate.monitor.fitting._fit import Fitted, stream
+from safeimitate.monitor.scoring._peaks import scaled
+from safeimitate.monitor.scoring._scorer import Scorer
+from safeimitate.monitor.updating._tracking import REMEMBERED, Tracking
 from safeimitate.signals import SHARES, Data
 
 
@@ -78,7 +78,7 @@ def _adapted(
 
 def describe(fitted: Fitted, given: list[Encoded], peaks: np.ndarray, **promise: Any) -> Guarantee:
     """The guarantee for the ``peaks``, in recording order, of some of the episodes ``given``."""
-    from safeimitate.monitor._drift import find_drift
+    from safeimitate.monitor.calibration._drift import find_drift
 
     layout, kept = fitted.scorer.layout, [own for own in given if not own.episode.failed]
     used = [episode for episode, _ in kept]

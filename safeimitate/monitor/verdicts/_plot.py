@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure, SubFigure
 
-    from safeimitate.monitor._trace import Trace
+    from safeimitate.monitor.verdicts._trace import Trace
 
 _LINE_COLOUR, ALARM_COLOUR, GUIDE_COLOUR = "#1f5fa8", "#c62828", "#555555"
 _LARGEST = 1e30  # matplotlib overflows when it places ticks near the limits of a float

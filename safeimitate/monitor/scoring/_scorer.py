@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from safeimitate.models import Clone, Encoded, Layout, Lazy
-from safeimitate.monitor._batch import CAUSES, Batch
+from safeimitate.monitor.scoring._batch import CAUSES, Batch
 from safeimitate.signals import SHARES, FittedSignal, OwnSignal
 from safeimitate.statistic import Reading, Statistic, lay_out
 

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from safeimitate._pinned import Stage, link
-from safeimitate.monitor._explanation import Alarm, explain, name_state
-from safeimitate.monitor._intake import HISTORY, Causes, buffers, take_in
+from safeimitate.monitor.scoring._explanation import Alarm, explain, name_state
+from safeimitate.monitor.scoring._intake import HISTORY, Causes, buffers, take_in
 from safeimitate.signals import OwnSignal
 
 if TYPE_CHECKING:
-    from safeimitate.monitor._scorer import Scorer
+    from safeimitate.monitor.scoring._scorer import Scorer
 
 CAUSES = ("state", "action")  # of an alarm on an observation, and on an action, that is not finite
 

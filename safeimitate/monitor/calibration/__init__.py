@@ -1,0 +1,1 @@
+"""`calibrate` and `cross_fit`: the split, the ranks, the guarantee and the sensitivity."""

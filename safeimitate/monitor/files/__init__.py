@@ -1,0 +1,1 @@
+"""A monitor to and from the header and arrays of `safeimitate.storage`."""

@@ -1,0 +1,1 @@
+"""`fit`, and what needs it alone: its report, the kept demonstrations and action sets."""

@@ -1,0 +1,1 @@
+"""`update`: alarm levels that follow slow drift."""

@@ -1,0 +1,1 @@
+"""Verdicts as users get them: live runs, traces and their plots."""
