@@ -10,7 +10,14 @@ import zipfile
 import numpy as np
 import pytest
 
-from safeimitate._archive import atomic_write, read_archive, read_arrays, write_archive
+from safeimitate._archive import (
+    _zip,
+    atomic_write,
+    find_attachments,
+    read_archive,
+    read_arrays,
+    write_archive,
+)
 from safeimitate._archive._container import _checksum
 from safeimitate._archive._reading import MAX_BYTES
 
@@ -155,12 +162,21 @@ for path in sys.argv[1:]:
     assert "past the limit" in huge and "past the limit" in declared and "do not match its shape" in lying
 
 
-def test_numpy_and_zipfile_agree_with_what_is_written(tmp_path):
+@pytest.mark.parametrize("largest", [_zip._LARGEST, 500], ids=["32 bits", "64 bits"])
+def test_numpy_and_zipfile_agree_with_what_is_written(tmp_path, monkeypatch, largest):
+    monkeypatch.setattr(_zip, "_LARGEST", largest)
+    path, attachments = (
+        tmp_path / "x",
+        {"film": iter([b"ab", b"cde"]), "none": iter([]), "last": iter([b"f"])},
+    )
     arrays = {"é/wide": np.arange(2.0**16 + 1), "scalar": np.array(3), "turned": np.arange(6).reshape(2, 3).T}
-    write_archive(tmp_path / "x", "monitor", 1, {}, arrays)
-    with zipfile.ZipFile(tmp_path / "x") as archive, np.load(tmp_path / "x") as loaded:
-        assert archive.testzip() is None
-        assert all(np.array_equal(loaded[name], array) for name, array in arrays.items())
+    write_archive(path, "monitor", 1, {}, arrays, attachments)
+    with zipfile.ZipFile(path) as archive, np.load(path) as loaded:
+        assert archive.testzip() is None and archive.read("film") == b"abcde"
+        for found in loaded, read_archive(path, "monitor", 1)[1]:
+            assert all(np.array_equal(found[name], array) for name, array in arrays.items())
+    spans = find_attachments(path).values()
+    assert [path.read_bytes()[start : start + size] for start, size in spans] == [b"abcde", b"", b"f"]
 
 
 @pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])

@@ -7,7 +7,6 @@ it too. The zip's comment is a CRC-32 of every byte before it.
 import json
 import os
 import re
-import struct
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Mapping
@@ -15,9 +14,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from safeimitate._archive._npy import read_arrays, write_array
+from safeimitate._archive._npy import as_npy, read_arrays
 from safeimitate._archive._reading import ZIP, check_size, first_bytes, is_pickle, reading
 from safeimitate._archive._writing import atomic_write
+from safeimitate._archive._zip import seek_member, write_zip
 
 HEADER = "header.json"
 
@@ -43,17 +43,11 @@ def write_archive(
     contents = {"kind": kind, "version": version, "arrays": list(arrays), "header": header}
     text = json.dumps(contents, default=_plain).encode()
     check_size(len(text), "The header", _MAX_HEADER_BYTES)
+    members = {HEADER: [text]} | {
+        f"{name}.npy": as_npy(name, np.asarray(own)) for name, own in arrays.items()
+    }
     with atomic_write(path) as file:
-        with zipfile.ZipFile(file, "w") as archive:
-            archive.comment = bytes(_CHECKSUM_BYTES)
-            archive.writestr(zipfile.ZipInfo(HEADER), text)
-            for name, array in arrays.items():
-                write_array(archive, name, np.asarray(array))
-            for name, blocks in (attachments or {}).items():
-                with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
-                    for block in blocks:
-                        member.write(block)
-                        check_size(file.tell(), "The file")
+        write_zip(file, {**members, **(attachments or {})}, bytes(_CHECKSUM_BYTES))
         check_size(file.seek(0, os.SEEK_END), "The file")
         file.write(_checksum(file))
 
@@ -76,7 +70,7 @@ def read_archive(
             contents = _contents(archive, kind, version)
             if _checksum(file) != file.read():
                 raise ValueError("It is damaged: its checksum is wrong. Restore it from a copy.")
-            found = contents["header"], read_arrays(archive, contents["arrays"])
+            found = contents["header"], read_arrays(archive, contents["arrays"], file)
         for old in range(contents["version"], version) if migrations else ():
             found = migrations[old](*found)  # type: ignore[index]
         return found
@@ -84,14 +78,12 @@ def read_archive(
 
 def find_attachments(path: str | os.PathLike[str]) -> dict[str, tuple[int, int]]:
     """The first byte and the size of each attachment in an archive that has been read."""
-    found = {}
     with open(path, "rb") as file, zipfile.ZipFile(file) as archive:
-        for member in archive.infolist():
-            if member.filename != HEADER and not member.filename.endswith(".npy"):
-                file.seek(member.header_offset + 26)  # the lengths of the name and the extra field
-                lengths = sum(struct.unpack("<HH", file.read(4)))
-                found[member.filename] = file.tell() + lengths, member.compress_size
-    return found
+        return {
+            member.filename: (seek_member(file, member), member.compress_size)
+            for member in archive.infolist()
+            if member.filename != HEADER and not member.filename.endswith(".npy")
+        }
 
 
 def saved_kind(path: str | os.PathLike[str]) -> str | None:

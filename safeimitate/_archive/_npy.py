@@ -5,12 +5,13 @@ import io
 import math
 import zipfile
 from collections.abc import Iterable
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
 
 from safeimitate._archive._reading import check_size
+from safeimitate._archive._zip import seek_member
 
 _KINDS = "biufSU"
 _BLOCK = 2**18  # bytes at a time, so that a large array is never held twice
@@ -33,46 +34,60 @@ def _parsed(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
     return (npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0)(file)
 
 
-def write_array(archive: zipfile.ZipFile, name: str, array: np.ndarray) -> None:
+def as_npy(name: str, array: np.ndarray) -> list[Any]:
+    """The bytes of an array's ``.npy`` file, in two blocks."""
     if array.dtype.kind not in _KINDS:
         raise ValueError(f"Cannot save {name!r} of type {array.dtype}: only numbers and text are saved.")
-    data = np.asarray(array, order="C").reshape(-1).view(np.uint8)
-    with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-        member.write(_header(array.dtype, array.shape))
-        member.write(data.data)
+    return [_header(array.dtype, array.shape), array.tobytes() if array.nbytes < _BLOCK else _bytes(array)]
 
 
-def read_arrays(archive: zipfile.ZipFile, names: Iterable[str]) -> dict[str, np.ndarray]:
+def _bytes(array: np.ndarray) -> np.ndarray:
+    """A view, if the array is C-contiguous."""
+    return array.ravel().view(np.uint8)
+
+
+def read_arrays(
+    archive: zipfile.ZipFile, names: Iterable[str], verified: IO[bytes] | None = None
+) -> dict[str, np.ndarray]:
     """Read the named ``.npy`` members, checking every declared size before anything is allocated.
 
-    The arrays are native-endian, C-contiguous and writable.
+    The arrays are native-endian, C-contiguous and writable. ``verified`` is the archive's file, if that is
+    uncompressed and known to be whole.
     """
     members = {name: archive.getinfo(f"{name}.npy") for name in names}
     check_size(sum(member.file_size for member in members.values()), "The declared data")
     arrays = {}
     for name, member in members.items():
-        with archive.open(member) as file:
-            arrays[name] = read_array(file, name, member.file_size)
+        if verified is not None:
+            seek_member(verified, member)
+            arrays[name] = read_array(verified, name, member.file_size)
+        else:
+            with archive.open(member) as file:
+                arrays[name] = read_array(file, name, member.file_size)
     return arrays
 
 
-def read_array(file: IO[bytes], name: str, size: int) -> np.ndarray:
-    """The same for one open ``.npy`` file of ``size`` bytes."""
-    header = file.read(8)
-    header += (field := file.read(2 if header[6:] == b"\x01\x00" else 4))
-    header += file.read(min(int.from_bytes(field, "little"), _LONGEST_HEADER))
+def read_array(file: Any, name: str, size: int) -> np.ndarray:
+    """The same for the next ``size`` bytes of an open file."""
+    header = file.read(10)
+    header += file.read(0 if header[6:8] == b"\x01\x00" else 2)
+    header += file.read(min(int.from_bytes(header[8:], "little"), _LONGEST_HEADER))
     shape, fortran, dtype = _parsed(header)
-    _check(name, shape, dtype, size - len(header))
-    array = np.ndarray(shape[::-1] if fortran else shape, dtype)
-    data = array.reshape(-1).view(np.uint8).data if array.nbytes else memoryview(b"")
-    for first in range(0, len(data), _BLOCK):
-        if len(block := file.read(_BLOCK)) != min(_BLOCK, len(data) - first):
-            raise ValueError(f"It is damaged: the data of {name!r} do not match its shape {shape}.")
-        data[first : first + _BLOCK] = block
-    return np.asarray(array.T if fortran else array, dtype.newbyteorder("="), order="C")
+    _check(name, shape, dtype)
+    size -= len(header)
+    if size == math.prod(shape) * dtype.itemsize:
+        array = np.ndarray(shape[::-1] if fortran else shape, dtype)
+        if size < _BLOCK:
+            size -= file.readinto(array) if size else 0
+        else:
+            data = _bytes(array)
+            size -= sum(file.readinto(data[first : first + _BLOCK]) for first in range(0, size, _BLOCK))
+        if not size:
+            return np.asarray(array.T if fortran else array, dtype.newbyteorder("="), order="C")
+    raise ValueError(f"It is damaged: the data of {name!r} do not match its shape {shape}.")
 
 
-def _check(name: str, shape: tuple[int, ...], dtype: np.dtype, size: int) -> None:
+def _check(name: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
     if dtype.hasobject:
         raise ValueError(
             f"{name!r} holds pickled objects, which could run code and are never loaded. If you trust the "
@@ -82,6 +97,4 @@ def _check(name: str, shape: tuple[int, ...], dtype: np.dtype, size: int) -> Non
     if dtype.kind not in _KINDS:
         raise ValueError(f"{name!r} has type {dtype}, but only numbers and text are read.")
     # An empty array may declare any number of rows.
-    check_size(math.prod(max(n, 1) for n in shape) * max(dtype.itemsize, 1), f"The array {name!r}")
-    if math.prod(shape) * dtype.itemsize != size:
-        raise ValueError(f"It is damaged: the data of {name!r} do not match its shape {shape}.")
+    check_size(math.prod(filter(None, shape)) * (dtype.itemsize or 1), f"The array {name!r}")
