@@ -111,15 +111,13 @@ def _pairs(sources: np.ndarray, straight: int) -> list[tuple[View, View]]:
     return pairs
 
 
-def _cotrain(inputs: np.ndarray, targets: np.ndarray, split: int, taught: bool) -> tuple[np.ndarray, ...]:
+def _cotrain(moments: np.ndarray, size: int, split: int, taught: bool) -> tuple[np.ndarray, ...]:
     """Two experts' weights, (members, inputs, questions), and their errors, (2, questions), on centred data.
 
-    The first has the inputs before ``split``. The second learns only to agree with it, unless it is
-    ``taught`` the targets too. Each member learns from its part of the rows, and is judged on the next part.
+    ``moments`` are those of ``size`` inputs and then the targets, in each member's part of the rows. A member
+    learns from its own part, and is judged on the next. The first expert has the inputs before ``split``. The
+    second learns only to agree with it, unless it is ``taught`` the targets too.
     """
-    size = inputs.shape[1]
-    parts = np.array_split(np.concatenate([inputs, targets], axis=1), MEMBERS)
-    moments = np.array([part.T @ part / len(part) for part in parts])
     first = np.arange(size) < split
     imitating, signs = first | taught, np.where(first, 1, -1)
     coupling = np.equal.outer(first, first) * imitating + _AGREEMENT * np.outer(signs, signs)
@@ -147,17 +145,23 @@ def _cotrain(inputs: np.ndarray, targets: np.ndarray, split: int, taught: bool) 
     return weights, np.array([variance - 2 * product + square for square, product in fits])
 
 
+def _moments(values: np.ndarray, views: list[tuple], targets: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The mean products, at these rows, of the features that the views see and of the targets."""
+    table = np.concatenate([*(values[rows - lag][:, seen] for _, lag, seen in views), targets], axis=1)
+    return table.T @ table / len(rows)
+
+
 def _trained(experts: Experts, sources: np.ndarray, sample: _Sample, taken: np.ndarray) -> Experts:
     values, usual = features(experts, sample.shown, taken), taken[sample.rows].mean(axis=0)
     centre = values[sample.rows].mean(axis=0)
     values -= centre
-    taps, blocks, errors = [], [], []
+    parts, taps, blocks, errors = np.array_split(sample.rows, MEMBERS), [], [], []
     for index, pair in enumerate(_pairs(sources, experts.straight)):
         views = [(2 * index + side, *tap) for side, view in enumerate(pair) for tap in view.items()]
-        inputs = np.concatenate([values[:, seen][sample.rows - lag] for _, lag, seen in views], axis=1)
+        moments = np.array([_moments(values, views, taken[rows] - usual, rows) for rows in parts])
         split = sum(seen.sum() for seen in pair[0].values())
-        weights, own_errors = _cotrain(inputs, taken[sample.rows] - usual, split, taught=index > 0)
         ends = np.cumsum([seen.sum() for _, _, seen in views])
+        weights, own_errors = _cotrain(moments, ends[-1], split, taught=index > 0)
         for (expert, lag, seen), own in zip(views, np.split(weights, ends[:-1], axis=1), strict=True):
             block = np.zeros((len(centre) + 1, len(usual), MEMBERS))
             block[:-1][seen] = own.transpose(1, 2, 0)

@@ -138,16 +138,22 @@ def _show_episode(
         show_step(units, sizes, states, controls, t, t if forget else t - 1, out[t])
 
 
-def _transitions(units: Units, sizes: _Sizes, episodes: Sequence[Steps]) -> tuple[np.ndarray, np.ndarray]:
-    inputs, changes, total = [], [], 0
-    for phase, steps in enumerate(episodes):
-        states = np.ascontiguousarray(units.states(steps.observations[: _MOST_STEPS + 1]))
-        inputs.append(np.zeros((len(states) - 1, _input_count(units)), np.float32))
-        _show_episode(units, sizes, states, units.controls(steps.actions), phase, inputs[-1])
-        changes.append((changes_in(states, sizes[1]) / sizes[0]).astype(np.float32))
-        if (total := total + len(states)) > _MOST_STEPS:
-            break
-    return np.concatenate(inputs), np.concatenate(changes)
+def _transitions(units: Units, sizes: _Sizes, *groups: Sequence[Steps]) -> tuple[np.ndarray, np.ndarray, int]:
+    """The inputs and the changes in these groups of episodes, end to end, and how many the first has."""
+    kept = []
+    for episodes in groups:
+        lengths = [min(len(steps.observations), _MOST_STEPS + 1) for steps in episodes]
+        kept.append(lengths[: np.searchsorted(np.cumsum(lengths), _MOST_STEPS, "right") + 1])
+    counts, end = [sum(lengths) - len(lengths) for lengths in kept], 0
+    inputs = np.zeros((sum(counts), _input_count(units)), np.float32)
+    changes = np.empty((len(inputs), len(units.columns)), np.float32)
+    for episodes, lengths in zip(groups, kept, strict=True):
+        for phase, (steps, length) in enumerate(zip(episodes, lengths, strict=False)):
+            states = np.ascontiguousarray(units.states(steps.observations[:length]))
+            rows = slice(end, end := end + length - 1)
+            _show_episode(units, sizes, states, units.controls(steps.actions), phase, inputs[rows])
+            changes[rows] = changes_in(states, sizes[1]) / sizes[0]
+    return inputs, changes, counts[0]
 
 
 def _train(
@@ -164,12 +170,11 @@ def _train(
         [*(steps for i, steps in enumerate(probes) if i % 4 != 1), *own_episodes],
         [*probes[1::4], *held_out],
     )
-    learned, checked = (_transitions(units, sizes, episodes) for episodes in both)
-    inputs, changes = (np.concatenate(pair) for pair in zip(learned, checked, strict=True))
+    inputs, changes, learned = _transitions(units, sizes, *both)
     # The value of a sensor that creeps between episodes would only tell the networks which episode this is.
     # A goal or a setting, which never moves within one, stays an input.
     inputs[:, np.flatnonzero(units.static & (pace > _LEAST_PACE))] = 0
-    own, other = np.split(np.arange(len(inputs)), [len(learned[0])])
+    own, other = np.split(np.arange(len(inputs)), [learned])
     if not (len(own) and len(other)):
         if start is not None:
             return Dynamics(start, *sizes)
@@ -207,7 +212,7 @@ def adapt_dynamics(
 
 def forecast_errors(units: Units, dynamics: Dynamics, episodes: Sequence[Steps]) -> np.ndarray:
     """The errors and the predicted spreads, (2, steps, columns), for a sample of these episodes' steps."""
-    (inputs, changes), d = _transitions(units, dynamics[1:], episodes), len(dynamics.pace)
+    (inputs, changes, _), d = _transitions(units, dynamics[1:], episodes), len(dynamics.pace)
     if not len(inputs):
         return np.array([[0 * dynamics.pace], [dynamics.pace]])
     sample = slice(None, None, -(-len(inputs) // 2000))

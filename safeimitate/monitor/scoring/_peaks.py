@@ -66,13 +66,11 @@ def scaled(
     weights = scorer.statistic.ranking.weights.tolist()
     scorer = scorer.replace(statistic=Statistic.unranked(channels, weights))
     edges = np.zeros(0, np.int64) if stretch else phase_edges([len(own.episode) for own in held_out])
-    peaks = np.array([peaks_of(scorer, own, edges, stretch)[0] for own in [*held_out, *others]])
+    peaks = np.empty((len(held_out) + len(others), len(edges) + 1, len(channels.rate)))
+    for row, own in zip(peaks, [*held_out, *others], strict=True):
+        row[:] = peaks_of(scorer, own, edges, stretch)[0]
     offset = offsets(peaks[: len(held_out)]) * ~channels.absolute
-    width = widths(
-        records(peaks, outliers=int(len(peaks) > 2))[0],
-        offset,
-        channels.least_width,
-        channels.relative,
-        len(held_out),
-    )
+    phases = peaks.swapaxes(0, 1)  # one at a time, which keeps the working copies small
+    record = np.array([records(phase, outliers=int(len(peaks) > 2))[0] for phase in phases])
+    width = widths(record, offset, channels.least_width, channels.relative, len(held_out))
     return scorer.replace(statistic=Statistic.unranked(channels, weights, Scales(edges, offset, width[None])))
