@@ -19,6 +19,7 @@ from safeimitate.models._extras import Extras
 from safeimitate.models._forest import Forest, grow, walk, walking
 from safeimitate.models._glitches import mended
 from safeimitate.models._interface import Clone, Inputs, Lazy
+from safeimitate.models._landmarks import Search, landmark_distance, search, search_space, spread_out
 from safeimitate.models._layout import Encoded, Layout, encode, encode_all
 from safeimitate.models._networks import LOG_SPREAD, Networks, activations, forward, predicted_variance
 from safeimitate.models._policy import ClonedPolicy
@@ -70,6 +71,7 @@ __all__ = [
     "Relations",
     "Response",
     "Roles",
+    "Search",
     "Simulator",
     "Stage",
     "Steps",
@@ -91,6 +93,7 @@ __all__ = [
     "forecast_space",
     "forward",
     "grow",
+    "landmark_distance",
     "mended",
     "motion_space",
     "motions",
@@ -110,9 +113,12 @@ __all__ = [
     "residuals_in",
     "respond",
     "rounded",
+    "search",
+    "search_space",
     "show_state",
     "show_step",
     "solved",
+    "spread_out",
     "tiled",
     "train_clone",
     "train_dynamics",

@@ -148,15 +148,16 @@ def train_clone(units: Units, halves: Sequence[Sequence[Steps]], rng: np.random.
     problem = _problem(units, halves, [0] * MEMBERS + [1] * MEMBERS)
     blur = _blur(problem.inputs, problem.targets, [len(steps.actions) for half in halves for steps in half])
     if not blur.any():
-        return train(problem, _STAGES, rng)
+        return train(problem, _STAGES, rng).quantised()
     # Denied the echo, a clone leans on whichever sensors tell its episodes apart, so try a sparse one. At
     # the full rates it predicts as well, but steers worse.
     problem = dataclasses.replace(problem, blur=blur, penalties=(0.0, 0.003))
-    return train(problem, [stage._replace(rate=min(stage.rate, _ECHO_RATE)) for stage in _STAGES], rng)
+    stages = [stage._replace(rate=min(stage.rate, _ECHO_RATE)) for stage in _STAGES]
+    return train(problem, stages, rng).quantised()
 
 
 def train_imitator(
     units: Units, episodes: Sequence[Steps], held_out: Sequence[Steps], rng: np.random.Generator
 ) -> Networks:
     """One small network that predicts the actions of the policy behind these episodes."""
-    return train(_problem(units, (episodes, held_out), [0]), _IMITATING, rng)
+    return train(_problem(units, (episodes, held_out), [0]), _IMITATING, rng).quantised()

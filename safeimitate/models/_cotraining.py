@@ -12,6 +12,7 @@ import numpy as np
 from safeimitate.models._experts import MEMBERS, MEMORY, MOST_QUESTIONS, Experts, answers, features
 from safeimitate.models._groups import find_groups
 from safeimitate.models._layout import Layout
+from safeimitate.models._products import quantised
 from safeimitate.models._training import one_thread
 from safeimitate.models._units import Steps
 
@@ -95,7 +96,7 @@ def _encoder(
         bent.append(block @ rng.normal(0, size**-0.5, (size, width)))
         bent[-1][-1] = rng.normal(size=width)
     sizes = [block.shape[1] for block in straight + bent]
-    encoder = np.concatenate(straight + bent, axis=1).astype(np.float32)
+    encoder = quantised(np.concatenate(straight + bent, axis=1))
     return encoder, sum(sizes[:count]), np.repeat([*range(count)] * 2, sizes)
 
 
@@ -171,7 +172,7 @@ def _trained(experts: Experts, sources: np.ndarray, sample: _Sample, taken: np.n
         errors.append(own_errors.clip(0) + _LEAST_ERROR)
     return experts._replace(
         taps=np.array(taps, np.int64),
-        weights=np.concatenate(blocks, axis=1, dtype=np.float32),
+        weights=quantised(np.concatenate(blocks, axis=1)),
         errors=np.concatenate(errors),
     )
 

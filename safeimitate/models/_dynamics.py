@@ -189,7 +189,7 @@ def _train(
         # A short training cannot bring the log-odds far down, so those of what never happened are set.
         never = 2 * len(pace) + np.flatnonzero(changes.all(axis=0))
         networks.third[:, :-1, never], networks.third[:, -1, never] = 0, -np.log(min(len(changes), _RAREST))
-    return Dynamics(networks, *sizes)
+    return Dynamics(networks.quantised(), *sizes)
 
 
 def train_dynamics(

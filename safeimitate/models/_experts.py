@@ -10,7 +10,7 @@ import numpy as np
 
 from safeimitate._compile import disjoint, inlined
 from safeimitate.models._groups import MOST_GROUPS
-from safeimitate.models._products import BLOCK, multiply, product_space, tiled
+from safeimitate.models._products import BLOCK, multiply, packed, product_space
 from safeimitate.models._units import Units, show_state
 from safeimitate.storage import TINY, expect, require
 
@@ -69,7 +69,7 @@ class Opinions(NamedTuple):
     errors: np.ndarray
     pending: np.ndarray  # (slots, ring, places): per side, comparison, question and member
     places: np.ndarray  # of each tap's products
-    tiles: tuple[np.ndarray, np.ndarray]  # of the encoder and the weights
+    tiles: tuple[np.ndarray, ...]  # of the encoder and the weights
     state: np.ndarray
     encoded: np.ndarray
     features: np.ndarray
@@ -81,7 +81,7 @@ def opinions(experts: Experts, slots: int) -> Opinions:
     pair, side = np.divmod(experts.taps[:, 0], 2)
     places = MEMBERS * (side * errors.shape[1] + pair * len(experts.questions))
     pending = np.zeros((slots, _RING, MEMBERS * errors.size), np.float32)
-    tiles = tiled(experts.encoder)[None], tiled(experts.weights)[None]
+    tiles = tuple(own[None] for own in packed([experts.encoder, experts.weights]))
     state, row = (np.zeros((BLOCK, 1, own.shape[2]), np.float32) for own in tiles)
     scratch = state, product_space(tiles[0], BLOCK), row, product_space(tiles[1], BLOCK)
     return Opinions(0 * errors, 0 * errors, errors, pending, places.astype(np.uint64), tiles, *scratch)

@@ -6,7 +6,7 @@ import numpy as np
 
 from safeimitate._compile import inlined
 from safeimitate.detectors import decay
-from safeimitate.models._products import multiply, product_space, tiled
+from safeimitate.models._products import multiply, packed, product_space, quantised
 from safeimitate.storage import expect
 
 LOG_SPREAD = (-6.0, 3.0)  # the range of a predicted log spread, in units of the target's own spread
@@ -29,6 +29,9 @@ class Networks(NamedTuple):
     def width(self) -> int:
         return int(self.first.shape[2])
 
+    def quantised(self) -> "Networks":
+        return Networks(*map(quantised, self))
+
     def checked(self, what: str, members: int, inputs: int, outputs: int) -> "Networks":
         """As read from a file: refused unless `forward` stays in bounds on such inputs and outputs."""
         width = self.first.shape[-1] if self.first.ndim else 0
@@ -47,7 +50,7 @@ class Activations(NamedTuple):
 
 
 def activations(networks: Networks, rows: int = 1) -> Activations:
-    tiles = tuple(map(tiled, networks))
+    tiles = packed(networks)
     *hidden, outputs = (product_space(layer, rows) for layer in tiles)
     inputs = np.zeros((rows, 1, networks.first.shape[1] - 1), np.float32)
     return Activations(tiles, inputs, tuple(hidden), outputs)

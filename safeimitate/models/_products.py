@@ -3,9 +3,13 @@
 The weights are cut into tiles of 32 outputs. The sums of four tiles, or of four rows with one tile, then stay
 in the processor's registers. Each sum adds its terms in the same order either way, so a row's result does not
 depend on the rows beside it.
+
+A product waits on memory, so learned weights are `quantised` to 16 bits. Kernels read those as integers, in
+half the time, and get the very same sums.
 """
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,15 +20,49 @@ from safeimitate.detectors import aligned
 
 BLOCK = 4  # rows that are multiplied together
 _TILE = 32
+_FINEST = np.float32(2**-14)  # step between two quantised weights
+
+
+def _steps(weights: np.ndarray) -> np.ndarray:
+    """For each output, the least power of two with which its weights fit in 16 bits."""
+    largest = np.abs(weights).max(axis=-2, keepdims=True, initial=0)
+    return np.ldexp(_FINEST, np.frexp(largest / (_FINEST * 2**15))[1].clip(0))
+
+
+def quantised(weights: np.ndarray) -> np.ndarray:
+    """(..., inputs, outputs) weights, each moved by at most 1 part in 16,384 of its output's largest, or of 1."""
+    steps = _steps(weights)
+    return (np.rint(weights / steps).clip(1 - 2**15, 2**15 - 1) * steps).astype(np.float32)
+
+
+def _cut(weights: np.ndarray, steps: np.ndarray, dtype: type) -> np.ndarray:
+    rows = np.concatenate([weights / steps, steps / _FINEST], axis=-2)
+    *leading, outputs = rows.shape
+    tiles = -(-outputs // _TILE)
+    padded = np.pad(rows, [(0, 0)] * len(leading) + [(0, tiles * _TILE - outputs)])
+    return aligned(padded.reshape(*leading, tiles, _TILE).swapaxes(-2, -3), dtype)
 
 
 @derived
 def tiled(weights: np.ndarray) -> np.ndarray:
-    """(..., members, inputs + 1, outputs) with the bias last, as (..., members, tiles, inputs + 1, 32)."""
-    *leading, outputs = weights.shape
-    tiles = -(-outputs // _TILE)
-    padded = np.pad(weights, [(0, 0)] * len(leading) + [(0, tiles * _TILE - outputs)])
-    return aligned(padded.reshape(*leading, tiles, _TILE).swapaxes(-2, -3), np.float32)
+    """(..., members, inputs + 1, outputs) with the bias last, as (..., members, tiles, inputs + 2, 32).
+
+    The new row holds each output's unit.
+    """
+    return _cut(weights, np.ones_like(_steps(weights)), np.float32)
+
+
+@derived
+def _narrow(weights: np.ndarray) -> Any:
+    steps = _steps(weights)
+    fits = (steps < 2).all() and np.array_equal(weights, quantised(weights))
+    return _cut(weights, steps, np.int16) if fits else None
+
+
+def packed(layers: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+    """Each layer `tiled`, and in 16 bits if all of them are `quantised`."""
+    narrow = tuple(map(_narrow, layers))
+    return tuple(map(tiled, layers)) if any(own is None for own in narrow) else narrow
 
 
 def product_space(tiles: np.ndarray, rows: int = 1) -> np.ndarray:
@@ -34,7 +72,7 @@ def product_space(tiles: np.ndarray, rows: int = 1) -> np.ndarray:
 
 @functools.partial(disjoint, fastmath={"contract"})  # which keeps the order of the terms
 def _four(weights: tuple, inputs: tuple, a: np.ndarray, b: np.ndarray, c: np.ndarray, d: np.ndarray) -> None:
-    (p, q, r, s), (u, v, w, x), n = weights, inputs, len(weights[0]) - 1
+    (p, q, r, s), (u, v, w, x), n = weights, inputs, len(weights[0]) - 2
     for j in range(_TILE):
         a[j], b[j], c[j], d[j] = p[n, j], q[n, j], r[n, j], s[n, j]
     for i in range(n):
@@ -43,6 +81,11 @@ def _four(weights: tuple, inputs: tuple, a: np.ndarray, b: np.ndarray, c: np.nda
             b[j] += v[i] * q[i, j]
             c[j] += w[i] * r[i, j]
             d[j] += x[i] * s[i, j]
+    for j in range(_TILE):
+        a[j] *= _FINEST * p[n + 1, j]
+        b[j] *= _FINEST * q[n + 1, j]
+        c[j] *= _FINEST * r[n + 1, j]
+        d[j] *= _FINEST * s[n + 1, j]
 
 
 @inlined

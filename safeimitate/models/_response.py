@@ -215,7 +215,7 @@ def train_response(
     )
     networks = train(problem, _STAGES, rng)
     networks.first[:, :-1] /= size[:, None]
-    response = Response(networks, pace, period, low, high, np.zeros(len(low)))
+    response = Response(networks.quantised(), pace, period, low, high, np.zeros(len(low)))
     for k in np.flatnonzero(explores).tolist():
         response.identified[k] = _confirmed(units, response, both.rows(checked), k)
     return response

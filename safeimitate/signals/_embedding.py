@@ -9,9 +9,8 @@ import numpy as np
 from safeimitate._compile import inlined
 from safeimitate.detectors import neighbour_distance
 from safeimitate.episodes import Episode
-from safeimitate.models import Layout, principal_axes, project
+from safeimitate.models import Layout, principal_axes, project, spread_out
 from safeimitate.signals._interface import Data, FittedSignal
-from safeimitate.signals._state import spread_out
 from safeimitate.statistic import Reading
 from safeimitate.storage import expect, require
 

@@ -5,15 +5,15 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from safeimitate._compile import inlined
+from safeimitate._compile import inlined, kernel
 from safeimitate.detectors import neighbour_distance
-from safeimitate.models import Layout
+from safeimitate.models import BLOCK, Layout, Search, landmark_distance, search, search_space, spread_out
 from safeimitate.signals._interface import Data, FittedSignal
 from safeimitate.statistic import Reading
 from safeimitate.storage import TINY, expect, require
 
 # A bounded number of landmarks keeps a step's cost the same however many demonstrations there are.
-_LANDMARKS, _CANDIDATES = 512, 20_000
+_LANDMARKS = 512
 _NEIGHBOURS = 3
 _STATIC_MARGIN = 3.0  # demonstrated ranges by which a static sensor may drift before it counts as novel
 
@@ -38,33 +38,37 @@ class _Readings(NamedTuple):
     near_failure: Any
 
 
-def spread_out(states: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Half at random, which follows the density; half farthest first, which covers what is rare."""
-    states = states[rng.permutation(len(states))[:_CANDIDATES]].astype(np.float32)
-    gaps, chosen = np.full(len(states), np.inf), []
-    for index in range(min(count, len(states))):
-        chosen.append(index if index < count // 2 else int(gaps.argmax()))
-        offsets = states - states[chosen[-1]]
-        gaps = np.minimum(gaps, np.einsum("ij,ij->i", offsets, offsets))
-    return np.ascontiguousarray(states[chosen].T)
-
-
 @inlined
-def _distance(weights: _Weights, state: np.ndarray, point: np.ndarray, work: np.ndarray) -> float:
-    """The distance to the nearest landmark. Leaves the counted part of ``state`` in ``point``."""
-    for j in range(len(state)):
-        point[j] = state[j] - min(max(state[j], weights.free_low[j]), weights.free_high[j])
-    return neighbour_distance(weights.landmarks, point, 1, work)
+def _search(weights: _Weights, states: np.ndarray, work: Search) -> None:
+    """For the counted part of the first `BLOCK` states."""
+    rows = min(BLOCK, len(states))
+    for row in range(rows):
+        state, point = states[row], work.points[row, 0]
+        for j in range(len(state)):
+            point[j] = state[j] - min(max(state[j], weights.free_low[j]), weights.free_high[j])
+    search(work, rows)
+
+
+@kernel
+def _distances(weights: _Weights, states: np.ndarray, work: Search) -> np.ndarray:
+    out = np.empty(len(states))
+    for row in range(len(states)):
+        if row % BLOCK == 0:
+            _search(weights, states[row:], work)
+        out[row] = landmark_distance(work, row % BLOCK)
+    return out
 
 
 @inlined
 def _step(arguments: tuple, count: int) -> None:
-    _, weights, (point, work), inputs, readings, at = arguments
+    _, weights, (searched, work), inputs, readings, at = arguments
     for row in range(count):
+        if row % BLOCK == 0:
+            _search(weights, inputs.states[row:count], searched)
         if inputs.known[row] < 0:
             continue
-        out, state = readings[row], inputs.states[row]
-        out[at.distance] = _distance(weights, state, point, work)
+        out, state, point = readings[row], inputs.states[row], searched.points[row % BLOCK, 0]
+        out[at.distance] = landmark_distance(searched, row % BLOCK)
         out[at.lasting] = 0.0 if inputs.latched[row] else out[at.distance]
         for j in range(len(point) if inputs.step[row] == 0 else 0):
             out[at.start] = max(
@@ -107,13 +111,13 @@ class State(FittedSignal):
         )
 
     def memory(self, slots: int) -> tuple:
-        (columns, landmarks), failures = self.weights.landmarks.shape, self.weights.failures.shape[1]
-        return np.zeros(columns, np.float32), np.zeros(max(landmarks, failures) + _NEIGHBOURS, np.float32)
+        work = np.zeros(self.weights.failures.shape[1] + _NEIGHBOURS, np.float32)
+        return search_space(self.weights.landmarks), work
 
     def distances(self, states: Sequence[np.ndarray]) -> np.ndarray:
         """To the nearest landmark, for (n, columns) states in standard units."""
-        scratch = self.memory(1)
-        return np.array([_distance(self.weights, state, *scratch) for state in np.ascontiguousarray(states)])
+        rows = np.array(states, float, order="C").reshape(-1, len(self.weights.landmarks))
+        return _distances(self.weights, rows, search_space(self.weights.landmarks))
 
     def novelty(self, states: Any) -> np.ndarray:
         """The signal's own value for such states."""
