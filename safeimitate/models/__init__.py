@@ -1,10 +1,9 @@
 """The learned models, a clone and the dynamics, and the numbers on which they work."""
 
-from safeimitate._pinned import Stage
-from safeimitate.models._axes import principal_axes, project
-from safeimitate.models._clone import train_clone, train_imitator
-from safeimitate.models._cotraining import train_experts
-from safeimitate.models._dynamics import (
+from safeimitate.models.clone._ensembles import run_policies, train_clone, train_imitator
+from safeimitate.models.clone._interface import Clone, Inputs, Lazy
+from safeimitate.models.clone._policy import ClonedPolicy
+from safeimitate.models.dynamics._forecast import (
     Dynamics,
     adapt_dynamics,
     forecast,
@@ -14,17 +13,7 @@ from safeimitate.models._dynamics import (
     show_step,
     train_dynamics,
 )
-from safeimitate.models._experts import Experts, consult, opine, opinions
-from safeimitate.models._extras import Extras
-from safeimitate.models._forest import Forest, grow, walk, walking
-from safeimitate.models._glitches import mended
-from safeimitate.models._interface import Clone, Inputs, Lazy
-from safeimitate.models._landmarks import Search, landmark_distance, search, search_space, spread_out
-from safeimitate.models._layout import Encoded, Layout, encode, encode_all
-from safeimitate.models._networks import LOG_SPREAD, Networks, activations, forward, predicted_variance
-from safeimitate.models._policy import ClonedPolicy
-from safeimitate.models._products import BLOCK, multiply, product_space, tiled
-from safeimitate.models._relations import (
+from safeimitate.models.dynamics._relations import (
     WARM_UP,
     Relations,
     Roles,
@@ -35,8 +24,21 @@ from safeimitate.models._relations import (
     residuals_in,
     solved,
 )
-from safeimitate.models._response import Motion, Response, motion_space, motions, respond, train_response
-from safeimitate.models._sampling import (
+from safeimitate.models.dynamics._response import (
+    Motion,
+    Response,
+    motion_space,
+    motions,
+    respond,
+    train_response,
+)
+from safeimitate.models.dynamics._simulator import Simulator
+from safeimitate.models.experts._cotraining import train_experts
+from safeimitate.models.experts._experts import Experts, consult, opine, opinions
+from safeimitate.models.inputs._extras import Extras
+from safeimitate.models.inputs._glitches import mended
+from safeimitate.models.inputs._layout import Encoded, Layout, encode, encode_all
+from safeimitate.models.inputs._sampling import (
     UNROUNDED,
     are_held,
     changes_in,
@@ -47,12 +49,22 @@ from safeimitate.models._sampling import (
     rounded,
     wrapped,
 )
-from safeimitate.models._simulator import Simulator
-from safeimitate.models._units import OVERFLOW, Steps, Units, read_control, read_state, show_state
+from safeimitate.models.inputs._units import (
+    OVERFLOW,
+    Steps,
+    Units,
+    control_bounds,
+    read_control,
+    read_state,
+)
+from safeimitate.models.parts._axes import principal_axes, project
+from safeimitate.models.parts._forest import Forest, grow, walk, walking
+from safeimitate.models.parts._landmarks import Search, landmark_distance, search, search_space, spread_out
+from safeimitate.models.parts._networks import Networks, activations, forward, predicted_variance
+from safeimitate.models.parts._products import BLOCK, multiply, product_space, tiled
 
 __all__ = [
     "BLOCK",
-    "LOG_SPREAD",
     "OVERFLOW",
     "UNROUNDED",
     "WARM_UP",
@@ -73,7 +85,6 @@ __all__ = [
     "Roles",
     "Search",
     "Simulator",
-    "Stage",
     "Steps",
     "Units",
     "activations",
@@ -81,6 +92,7 @@ __all__ = [
     "are_held",
     "changes_in",
     "consult",
+    "control_bounds",
     "decimals_shown",
     "encode",
     "encode_all",
@@ -113,9 +125,9 @@ __all__ = [
     "residuals_in",
     "respond",
     "rounded",
+    "run_policies",
     "search",
     "search_space",
-    "show_state",
     "show_step",
     "solved",
     "spread_out",

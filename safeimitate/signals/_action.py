@@ -16,9 +16,9 @@ from safeimitate.models import (
     Networks,
     Units,
     activations,
-    forward,
+    control_bounds,
     predicted_variance,
-    show_state,
+    run_policies,
     train_imitator,
 )
 from safeimitate.signals._interface import Data, FittedSignal
@@ -77,8 +77,7 @@ def _habit_surprise(units: Units, clone: np.ndarray, outputs: np.ndarray, propos
             surprise = top - outputs[first + int(proposed[k])] if 0 <= proposed[k] < choices else np.inf
             surprise = min(surprise, -np.log(LEAST_PROBABILITY))
         else:
-            low = (units.action_low[k] - units.action_centre[k]) / units.action_scale[k]
-            high = (units.action_high[k] - units.action_centre[k]) / units.action_scale[k]
+            low, high = control_bounds(units, k)
             error = min(max(proposed[k], low), high) - min(max(outputs[k], low), high)
             surprise = abs(error) / control_spread(predicted_variance(np.float64(outputs[len(proposed) + k])))
         total += min(soften(surprise), abs(clone[k]))
@@ -91,9 +90,7 @@ def _step(arguments: tuple, count: int) -> None:
     units, (imitator,), (watched, work), inputs, readings, at = arguments
     for row in range(count):
         if row % BLOCK == 0 and len(imitator.first):
-            for own in range(min(BLOCK, count - row)):
-                show_state(units, inputs.plausible[row + own], work.inputs[own, 0])
-            forward(work, min(BLOCK, count - row))
+            run_policies(units, inputs.plausible[row:count], work)
         if inputs.known[row] < 0:
             continue
         out, mean, proposed = readings[row], inputs.mean[row, 2], inputs.proposed[row]

@@ -16,12 +16,13 @@ from safeimitate.storage import TINY, expect, require
 NAME = "chunk"
 _EPISODES, _STEPS, _MOST_STRIDE = 30, 300, 64  # on which the stride is found
 _CLEARLY = 0.8  # of the gap at a stride of 1, for another to be believed
+_GAP, _SPREAD, _SUMMED, _AGE = range(4)  # what is found of a chunk; its age is 0 before the first
 
 
 class _Weights(NamedTuple):
     scale: np.ndarray  # per action dimension; empty while the signal is off
     stride: int  # how many of a plan's actions run in one step: several where a step is a call of the policy
-    usual: np.ndarray  # a gap, a spread, and an episode's sum of gaps
+    usual: np.ndarray  # of the first three that are found, the last at an episode's end
     endless: int
 
 
@@ -36,7 +37,7 @@ class _Memory(NamedTuple):
 
     last: np.ndarray  # the chunk, as it was given
     plans: np.ndarray  # (2, 2, horizon × dimensions): the samples' mean and spread, in it and the one before
-    found: np.ndarray  # its gap and spread, the sum of the gaps, and its age, which is 0 before the first
+    found: np.ndarray
 
 
 def _memory(slots: int, size: int, plan: int) -> _Memory:
@@ -79,19 +80,18 @@ def _take(chunk: np.ndarray, scale: np.ndarray, stride: int, memory: _Memory, sl
         size, a = plans.shape[2], len(scale)
         for i in range(len(last)):
             last[i] = chunk[i]
+        mean, spread, old_mean, old_spread = plans[0, 0], plans[0, 1], plans[1, 0], plans[1, 1]
         for i in range(size):
-            plans[1, 0, i], plans[1, 1, i] = plans[0, 0, i], plans[0, 1, i]
-        spread, gap = _summarise(last, scale, plans[0, 0], plans[0, 1]), 0.0
+            old_mean[i], old_spread[i] = mean[i], spread[i]
+        found[_SPREAD], gap = _summarise(last, scale, mean, spread), 0.0
         # Plans that do not overlap must at least join up.
-        shift = a * min(stride * int(found[3]), size // a - 1)
-        for i in range(size - shift if found[3] else 0):
-            gap += (plans[0, 0, i] - plans[1, 0, i + shift]) ** 2 + (
-                plans[0, 1, i] - plans[1, 1, i + shift]
-            ) ** 2
-        found[0], found[1], found[3] = np.sqrt(gap / (size - shift)), spread, 1.0
-        found[2] += found[0] if found[0] < np.inf else 0.0
-    elif found[3]:
-        found[3] += 1
+        shift = a * min(stride * int(found[_AGE]), size // a - 1)
+        for i in range(size - shift if found[_AGE] else 0):
+            gap += (mean[i] - old_mean[i + shift]) ** 2 + (spread[i] - old_spread[i + shift]) ** 2
+        found[_GAP], found[_AGE] = np.sqrt(gap / (size - shift)), 1.0
+        found[_SUMMED] += found[_GAP] if found[_GAP] < np.inf else 0.0
+    elif found[_AGE]:
+        found[_AGE] += 1
 
 
 @kernel
@@ -112,9 +112,8 @@ def _step(arguments: tuple, count: int) -> None:
         if inputs.fresh[row]:
             memory.last[slot, :], memory.found[slot, :] = 0.0, 0.0
         _take(inputs.extras[row, first:], weights.scale, weights.stride, memory, slot)
-        out[at.gap] = np.log1p(memory.found[slot, 0] / weights.usual[0])
-        out[at.spread] = np.log1p(memory.found[slot, 1] / weights.usual[1])
-        out[at.summed] = np.log1p(memory.found[slot, 2] / weights.usual[2])
+        for place, which in (at.gap, _GAP), (at.spread, _SPREAD), (at.summed, _SUMMED):
+            out[place] = np.log1p(memory.found[slot, which] / weights.usual[which])
 
 
 class Chunk(FittedSignal):
@@ -143,6 +142,16 @@ class Chunk(FittedSignal):
         if NAME not in self.layout.extras.shapes:
             return self
         (samples, horizon, a), extras = self._shape, self.layout.extras.only([NAME])
+        actions = self.layout.actions
+        if (
+            not actions.absent
+            and horizon == actions.size > 1
+            and a not in (actions.size, *actions.shape[-1:])
+        ):
+            raise ValueError(
+                f'The extra "chunk" has shape {extras.shapes[NAME]} at each step, but an action has '
+                f"{actions.size} numbers. The horizon comes first: pass chunk.swapaxes(-1, -2)."
+            )
         episodes = [extras.encode(episode) for episode, _ in [*data.train, *data.held_out][:_EPISODES]]
         if not (episodes := [chunks for chunks in episodes if np.isfinite(chunks).all()]):
             return self
@@ -154,10 +163,11 @@ class Chunk(FittedSignal):
             return [_replay(chunks[:steps], scale, stride, _memory(*sizes)) for chunks in episodes]
 
         strides = range(1, min(max(horizon, 2), _MOST_STRIDE))
-        gaps = np.array([np.concatenate(replayed(stride, _STEPS))[:, 0].mean() for stride in strides])
+        gaps = np.array([np.concatenate(replayed(stride, _STEPS))[:, _GAP].mean() for stride in strides])
         stride = strides[gaps.argmin() if gaps.min() < _CLEARLY * gaps[0] else 0]
         found = replayed(stride, None)
-        usual = np.append(np.concatenate(found)[:, :2].mean(axis=0), np.median([own[-1, 2] for own in found]))
+        usual = np.concatenate(found)[:, :_AGE].mean(axis=0)
+        usual[_SUMMED] = np.median([own[-1, _SUMMED] for own in found])
         return dataclasses.replace(self, weights=_Weights(scale, stride, usual + 1e-3, int(data.endless)))
 
     @property

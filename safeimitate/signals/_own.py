@@ -65,9 +65,8 @@ class OwnSignal(FittedSignal):
                     f"The readings of {signal.name!r} must map names to si.Reading, got {given}."
                 )
             sensor = None if reading.sensor is None else layout.sensors.indices([reading.sensor])[0]
-            declared[name] = dataclasses.replace(
-                reading, sensor=sensor, growth=0.0
-            )  # or it could hide the others
+            # With a limit that grows, one reading could hide the others.
+            declared[name] = dataclasses.replace(reading, sensor=sensor, growth=0.0)
         if not any(reading.spans for reading in declared.values()):
             raise ValueError(f"No reading of {signal.name!r} is watched. Give at least one of them steps.")
         return cls(

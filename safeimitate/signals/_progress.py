@@ -18,10 +18,11 @@ _ROWS = 5000
 _SQUARE = 0.1  # scales the square of the time, so that it gives the spread and hardly sways the splits
 _LEAST_SPREAD, _GAIN = 0.05, 0.03  # of a usual episode; a smaller gain is no progress
 _STILL = 0.05  # standard deviations
+_TIME, _SQUARED, _LEFT = range(3)  # what the trees give, in usual episodes
 
 
 class _Weights(NamedTuple):
-    """The trees give the time, its square and the time left, in usual episodes. With none, it is off."""
+    """With no trees, the signal is off."""
 
     forest: Forest
     durations: Durations
@@ -36,8 +37,12 @@ class _Readings(NamedTuple):
 
 
 class _Memory(NamedTuple):
-    averages: np.ndarray  # (slots, 2, columns): the state, over a short and a long time
-    left: np.ndarray  # (slots, 3): the time left, averaged; its least; and the steps since that
+    """Per slot."""
+
+    averages: np.ndarray  # (2, columns): the state, over a short and a long time
+    left: np.ndarray  # the time left, averaged
+    least: np.ndarray  # of that so far
+    waited: np.ndarray  # steps since then
 
 
 @disjoint
@@ -59,26 +64,28 @@ def _step(arguments: tuple, count: int) -> None:
         slot, step, task, state = inputs.slot[row], inputs.step[row], inputs.task[row], inputs.plausible[row]
         if not is_timed(durations, task, step):
             continue
-        averages, left, out = memory.averages[slot], memory.left[slot], readings[row]
+        averages, out = memory.averages[slot], readings[row]
         for j in range(len(state)):
             features[j] = state[j]
         show_task(task, features, len(state))
         walk(forest, features, nodes, found)
         if inputs.fresh[row]:
-            left[0], left[1], left[2] = found[2], np.inf, 0.0
+            memory.left[slot], memory.least[slot] = found[_LEFT], np.inf
             for j in range(len(state)):
                 averages[0, j] = averages[1, j] = state[j]
 
-        spread = np.sqrt(max(found[1] / _SQUARE - found[0] ** 2, 0.0) + _LEAST_SPREAD**2)
-        behind = (step / usual - found[0]) / spread
+        spread = np.sqrt(max(found[_SQUARED] / _SQUARE - found[_TIME] ** 2, 0.0) + _LEAST_SPREAD**2)
+        behind = (step / usual - found[_TIME]) / spread
         out[at.behind] = behind / np.sqrt(1 + 0.1 * abs(behind))
         still = _stillness(averages, state, span)
         out[at.still] = still if step > span else 0.0
         if not durations.limit:
-            left[0] += (found[2] - left[0]) / 3
-            left[1], left[2] = (left[0], 0.0) if left[0] < left[1] - _GAIN else (left[1], left[2] + 1)
-            out[at.stalled] = np.log1p(left[2] / span)
-            out[at.late] = np.log1p(max(overdue(durations, task, step + usual * left[0]), 0.0))
+            memory.left[slot] += (found[_LEFT] - memory.left[slot]) / 3
+            memory.waited[slot] += 1
+            if (left := memory.left[slot]) < memory.least[slot] - _GAIN:
+                memory.least[slot], memory.waited[slot] = left, 0.0
+            out[at.stalled] = np.log1p(memory.waited[slot] / span)
+            out[at.late] = np.log1p(max(overdue(durations, task, step + usual * left), 0.0))
             out[at.overdue] = np.log1p(max(overdue(durations, task, step + 1.0) - 1, 0.0))
 
 
@@ -118,7 +125,7 @@ class Progress(FittedSignal):
     def memory(self, slots: int) -> tuple:
         (forest, durations), d = self.weights, len(self.layout.owners)
         features = np.zeros(d + len(durations.centre) - 1, np.float32)
-        memory = _Memory(np.zeros((slots, 2, d)), np.zeros((slots, 3)))
+        memory = _Memory(np.zeros((slots, 2, d)), *np.zeros((3, slots)))
         return memory, durations.usual, features, walking(forest), np.zeros(3)
 
     def checked(self) -> Self:

@@ -1,6 +1,5 @@
 """The state signal: how far an observation lies from the demonstrated ones."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -95,10 +94,8 @@ class State(FittedSignal):
         starts = np.array([rows[0] - rows[0].clip(*free) for rows in episodes])
         # A few starts say little about their spread, so it leans towards that of all states.
         spread = starts.std(axis=0) + 0.02 + 1 / len(starts)
-        landmarks, none = (
-            spread_out(states - states.clip(*free), _LANDMARKS, rng),
-            np.zeros((len(static), 0), np.float32),
-        )
+        landmarks = spread_out(states - states.clip(*free), _LANDMARKS, rng)
+        none = np.zeros((len(static), 0), np.float32)
         return cls(layout, _Weights(*free, starts.mean(axis=0), spread, landmarks, none, none))
 
     def declare(self) -> Any:
@@ -114,14 +111,10 @@ class State(FittedSignal):
         work = np.zeros(self.weights.failures.shape[1] + _NEIGHBOURS, np.float32)
         return search_space(self.weights.landmarks), work
 
-    def distances(self, states: Sequence[np.ndarray]) -> np.ndarray:
-        """To the nearest landmark, for (n, columns) states in standard units."""
+    def novelty(self, states: Any) -> np.ndarray:
+        """The signal's own value, for (n, columns) states in standard units."""
         rows = np.array(states, float, order="C").reshape(-1, len(self.weights.landmarks))
         return _distances(self.weights, rows, search_space(self.weights.landmarks))
-
-    def novelty(self, states: Any) -> np.ndarray:
-        """The signal's own value for such states."""
-        return self.distances(states)
 
     def checked(self) -> Self:
         weights, d = self.weights, len(self.layout.owners)

@@ -11,7 +11,7 @@ from safeimitate.conformal import allowed_exceedances, required_size
 class Ranking(NamedTuple):
     """The ranked episodes' scores, (episodes, signals, kinds): all infinite for one that is not finite.
 
-    Some strata are ranked ``apart``: each task with a promise of its own, or the first stretches after a
+    Some strata are ranked ``apart``: each task with a guarantee of its own, or the first stretches after a
     reset. Their scores lie end to end, in parts of ``sizes``. In each, its share times as many may
     exceed the threshold as of ``scores``, which are the last stratum.
     """

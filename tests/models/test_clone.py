@@ -4,9 +4,10 @@ from gymnasium import spaces
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import safeimitate as si
-from safeimitate.models import ClonedPolicy, Steps, _clone, train_clone
-from safeimitate.models._clone import MEMBERS
-from safeimitate.models._units import fit_units
+from safeimitate.models import ClonedPolicy, Steps, train_clone
+from safeimitate.models.clone import _ensembles
+from safeimitate.models.clone._ensembles import MEMBERS
+from safeimitate.models.inputs._units import fit_units
 from safeimitate.spaces import Actions, Sensors
 from safeimitate_envs import TASKS, failed
 
@@ -16,7 +17,7 @@ LEVER = spaces.Box(-1.0, 1.0, (1,))
 
 @pytest.fixture
 def brief(monkeypatch):
-    monkeypatch.setattr(_clone, "_STAGES", _clone._STAGES[:1])
+    monkeypatch.setattr(_ensembles, "_STAGES", _ensembles._STAGES[:1])
 
 
 def shown(expert, seed=0):
@@ -87,14 +88,14 @@ def test_only_an_echo_is_blurred():
     action = cause + rng.normal(0, 0.001, 2000)
     echo = np.roll(action, 3)
     inputs = np.stack([cause, echo, rng.normal(size=2000), np.zeros(2000)], axis=1).astype(np.float32)
-    blur = _clone._blur(inputs, action[:, None], [1000, 1000])
+    blur = _ensembles._blur(inputs, action[:, None], [1000, 1000])
     assert blur == pytest.approx([0, 6 * np.diff(echo[3:]).std(), 0, 0], rel=0.1)
     # Episodes of one step have no last action.
-    assert not _clone._blur(inputs, action[:, None], [1] * 2000).any()
+    assert not _ensembles._blur(inputs, action[:, None], [1] * 2000).any()
 
 
 def test_the_clone_steers_despite_an_echo(monkeypatch):
-    monkeypatch.setattr(_clone, "_STAGES", _clone._STAGES[:2])
+    monkeypatch.setattr(_ensembles, "_STAGES", _ensembles._STAGES[:2])
     task = TASKS["Courier"]
     env = task.make()
     demos = si.rollout(env, task.expert, 40, seed=3)
@@ -104,5 +105,5 @@ def test_the_clone_steers_despite_an_echo(monkeypatch):
         return sum(episode.failed for episode in si.rollout(env, policy, 50, seed=4, failed=failed))
 
     assert failures() <= 4
-    monkeypatch.setattr(_clone, "_blur", lambda inputs, *_: np.zeros(inputs.shape[1]))
+    monkeypatch.setattr(_ensembles, "_blur", lambda inputs, *_: np.zeros(inputs.shape[1]))
     assert failures() >= 10

@@ -5,11 +5,11 @@ import pytest
 import torch
 from torch.nn import functional
 
-from safeimitate.models._gradients import Pass
-from safeimitate.models._losses import ChangeLoss, ChoiceLoss, ControlLoss
-from safeimitate.models._networks import Networks, activations, forward
-from safeimitate.models._products import BLOCK
-from safeimitate.models._training import _add_sprawl
+from safeimitate.models.parts._networks import Networks, activations, forward
+from safeimitate.models.parts._products import BLOCK
+from safeimitate.models.training._gradients import Pass
+from safeimitate.models.training._losses import ChangeLoss, ChoiceLoss, ControlLoss
+from safeimitate.models.training._stages import _add_sprawl
 
 
 def normal(*shape):

@@ -12,7 +12,7 @@ from safeimitate.models import (
     fit_relations,
     residuals_in,
 )
-from safeimitate.models._blocks import group
+from safeimitate.models.dynamics._blocks import group
 
 
 def roles(count):

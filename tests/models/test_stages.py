@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from safeimitate.models._gradients import Pass
-from safeimitate.models._optimiser import Soap
-from safeimitate.models._training import Problem, Stage, _widened, train
+from safeimitate.models.training._gradients import Pass
+from safeimitate.models.training._optimiser import Soap
+from safeimitate.models.training._stages import Problem, Stage, _widened, train
 
 
 class SquaredError:

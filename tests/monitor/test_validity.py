@@ -1,4 +1,4 @@
-"""The promises, each over repeated calibrations and from both sides."""
+"""The guarantees, each over repeated calibrations and from both sides."""
 
 import copy
 import warnings
@@ -33,6 +33,15 @@ def test_the_share_of_false_alarms_is_alpha(discrete, n, alpha):
     assert monitor.guarantee.level == pytest.approx(alpha)
     assert (monitor.guarantee.ranked < n) == (n > 42)  # the signals learned from the others
     assert abs(np.mean(alarms) - alpha) < tolerance(alpha, monitor.guarantee.ranked, 20, 100)
+
+
+def test_episodes_that_tie_raise_no_alarm_where_sums_round_otherwise():
+    # A deterministic task with three starts. The noise stands in for another processor's rounding.
+    episodes, rng = toy.episodes(3, 5), np.random.default_rng(0)
+    monitor = copy.copy(toy.monitor()).calibrate(episodes * 6 + episodes[:1])
+    for episode in episodes * 10:
+        seen = episode.observations * (1 + 1e-7 * rng.normal(size=episode.observations.shape))
+        assert not monitor.score(episode.replace(observations=seen)).alarm.any()
 
 
 @pytest.mark.parametrize(("n", "alpha", "confidence"), [(59, 0.05, 0.95), (6, 0.2, 0.7)])

@@ -57,6 +57,14 @@ def test_plans_that_contradict_each_other(form, tmp_path):
     check(calibrated(planned, **form), "chunk", sound, faulty, tmp_path / "monitor")
 
 
+def test_a_transposed_chunk_is_refused():
+    turned = [
+        own.replace(extras={"chunk": own.extras["chunk"].swapaxes(1, 2)}) for own in episodes(planned, 40, 1)
+    ]
+    with toy.hasty(), pytest.raises(ValueError, match=r"shape \(2, 12\).*horizon comes first"):
+        copy.copy(toy.monitor()).calibrate(turned)
+
+
 @pytest.mark.parametrize("count", [30, 120])
 def test_an_embedding_that_leaves_its_manifold(count, tmp_path):
     sound, faulty = episodes(embedded, 100, 2), episodes(embedded, 20, 3, shift=0.25)

@@ -9,8 +9,8 @@ from scipy.stats import t as student
 
 import safeimitate as si
 from safeimitate.models import Experts, encode, train_experts
-from safeimitate.models._experts import MEMORY, MOST_QUESTIONS, answers, features
-from safeimitate.models._groups import find_groups
+from safeimitate.models.experts._experts import MEMORY, MOST_QUESTIONS, answers, features
+from safeimitate.models.experts._groups import find_groups
 from tests.fixtures import toy
 
 

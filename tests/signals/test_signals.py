@@ -8,7 +8,7 @@ from scipy.stats import norm
 
 import safeimitate as si
 from safeimitate.detectors import DETECTORS
-from safeimitate.signals._incongruence import BINS, _between_controls
+from safeimitate.signals.incongruence._signal import BINS, _between_controls
 from tests.fixtures import toy
 
 PROBE = toy.episodes(1, 9)[0]

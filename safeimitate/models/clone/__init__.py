@@ -1,0 +1,1 @@
+"""The clone: its interface, its two ensembles, and the policy that users call."""

@@ -1,0 +1,1 @@
+"""The incongruence signal's experts."""

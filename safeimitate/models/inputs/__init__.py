@@ -1,0 +1,1 @@
+"""Episodes as numbers in standard units, and what the demonstrations say of each column."""

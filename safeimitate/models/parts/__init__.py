@@ -1,0 +1,1 @@
+"""What models are built from, each as plain arrays with a kernel."""

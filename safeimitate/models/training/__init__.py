@@ -1,0 +1,1 @@
+"""Training the networks, with hand-written gradients."""

@@ -1,0 +1,1 @@
+"""The incongruence signal: built in, or from a user's own policies."""
