@@ -10,16 +10,18 @@ from ._tree import as_array
 
 def as_extras(extras: Any, steps: int, action_size: int | None) -> dict[str, np.ndarray] | None:
     """Arrays with a row per step, from a dict of such arrays or from a list of per-step dicts."""
+    if extras is None:
+        return None
     if isinstance(extras, list | tuple) and all(isinstance(step, Mapping | None) for step in extras):
         names = dict.fromkeys(name for step in extras for name in step or ())
         extras = {name: [(step or {}).get(name) for step in extras] for name in names}
-    if not isinstance(extras, Mapping | None):
+    if not isinstance(extras, Mapping):
         raise ValueError(
             'extras must be a dict of arrays with a row per step, such as {"embedding": array}, or a list '
             f"of per-step dicts; got a {type(extras).__name__}."
         )
     arrays = {}
-    for name, values in (extras or {}).items():
+    for name, values in extras.items():
         if not isinstance(name, str):
             raise ValueError(f"The names of extras must be text, got {name!r}.")
         label = f"extras[{name!r}]"

@@ -51,6 +51,8 @@ def find_task(observation: Any, info: Any = None) -> str | None:
     >>> find_task({"image": [0.0], "mission": "open the door"}), find_task([0.0], {"task_id": 3})
     ('open the door', '3')
     """
+    if not info and type(observation) is np.ndarray and observation.dtype.kind == "f":
+        return None
     named = [pair for pair in info.items() if task_rank(pair[0]) is not None] if info else []
     for found in (named, _texts(observation)):
         for _, value in sorted(found, key=_precedence):

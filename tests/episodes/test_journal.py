@@ -58,6 +58,17 @@ def test_a_recorder_keeps_a_loop_s_episodes_with_no_monitor(tmp_path):
     assert episodes[1].actions[:, 0].tolist() == [0.5, 0.5, 0] and episodes[1].extras["embedding"][2, 1] == 2
 
 
+def test_sensors_are_recorded_by_their_keys_in_whatever_order_those_come(tmp_path):
+    recorder = Recorder(tmp_path)
+    recorder.step({"speed": [1.0], "angle": [10.0]})
+    recorder.step({"angle": [20.0], "speed": [2.0]})
+    with pytest.raises(ValueError, match=r"parts changed.*torque"):
+        recorder.step({"angle": [30.0], "torque": [3.0]})
+    (episode,) = load_episodes(tmp_path)
+    assert list(episode.observations) == ["speed", "angle"]
+    np.testing.assert_equal(episode.observations, {"speed": [[1], [2]], "angle": [[10], [20]]})
+
+
 def test_a_file_cut_at_any_byte_gives_the_steps_before_the_cut(tmp_path):
     journal = Journal(tmp_path)
     write(journal, 1)

@@ -57,10 +57,10 @@ def parquet_cells(column: str, span: Span, rows: np.ndarray) -> Iterator[bytes]:
 
 
 def read_arrow(path: Path) -> Log:
-    """The table in an Arrow stream or file."""
+    """The table in an Arrow stream or file. It is mapped, since the columns in use are copied anyway."""
     import pyarrow as pa
 
     opener = pa.ipc.open_file if first_bytes(path).startswith(b"ARROW1") else pa.ipc.open_stream
-    table = opener(pa.py_buffer(path.read_bytes())).read_all()
+    table = opener(pa.py_buffer(np.memmap(path, mode="r"))).read_all()
     table.validate(full=True)  # Arrow trusts the offsets in a file until asked to check them
     return Log(table)

@@ -10,7 +10,7 @@ import math
 import struct
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -41,13 +41,11 @@ def facts(**values: Any) -> bytes:
 
 def take_apart(observation: Any, parts: list[Any]) -> Any:
     """Add the observation's numbers to ``parts``, and return its structure, as JSON can hold it."""
-    if isinstance(observation, dict):
+    if isinstance(observation, Mapping):
         keys = [key for key, part in observation.items() if not isinstance(part, str)]
-        return {
-            "dict": [
-                [key if type(key) is int else str(key), take_apart(observation[key], parts)] for key in keys
-            ]
-        }
+        # Numbered in an order that stays the same if a later step lists its keys in another.
+        inner = {key: take_apart(observation[key], parts) for key in sorted(keys, key=str)}
+        return {"dict": [[key if type(key) is int else str(key), inner[key]] for key in keys]}
     if isinstance(observation, tuple | str):
         return [take_apart(part, parts) for part in (() if isinstance(observation, str) else observation)]
     parts.append(observation)
@@ -57,11 +55,9 @@ def take_apart(observation: Any, parts: list[Any]) -> Any:
 def _put_together(structure: Any, parts: dict[int, np.ndarray]) -> Any:
     if isinstance(structure, dict):
         return {key: _put_together(part, parts) for key, part in structure["dict"]}
-    return (
-        tuple(_put_together(part, parts) for part in structure)
-        if isinstance(structure, list)
-        else parts[structure]
-    )
+    if isinstance(structure, list):
+        return tuple(_put_together(part, parts) for part in structure)
+    return parts[structure]
 
 
 def read_journal(path: Path, options: Options) -> list[Episode]:

@@ -94,8 +94,10 @@ class Journal:
         for role, value in ("proposed", proposed), ("executed", executed), ("reward", reward):
             if value is not None:
                 fields[role, None] = value
-        fields |= {("extras", name): value for name, value in numeric(extras or {}).items()}
-        fields |= _flags(info or {})
+        if extras:
+            fields |= {("extras", name): value for name, value in numeric(extras).items()}
+        if info:
+            fields |= _flags(info)
         if self._path is not None and self._size < LARGEST_FILE and self._append(self._frames(fields)):
             return
         if not self._broken:  # the first step; or the file is full, or has been moved away
@@ -121,17 +123,27 @@ class Journal:
         self._path, self._broken = None, False
 
     def _frames(self, fields: dict[Field, Any]) -> bytes:
-        arrays = [np.asarray(from_torch(value)) for value in fields.values()]
-        arrays = [array if array.dtype.kind in "biuf" else array.astype(float) for array in arrays]
-        layout = tuple((*field, a.dtype.str, a.shape) for field, a in zip(fields, arrays, strict=True))
-        declared = b"" if layout in self._kinds else facts(layout=layout)
-        kind = self._kinds.setdefault(layout, len(self._kinds) + 1)
-        return declared + frame(kind, b"".join([array.tobytes() for array in arrays]))
+        layout, values = [], []
+        for field, value in fields.items():
+            array = value if type(value) is np.ndarray else np.asarray(from_torch(value))
+            array = array if array.dtype.kind in "biuf" else array.astype(float)
+            layout.append((field, array.dtype, array.shape))
+            values.append(array.tobytes())
+        declared, kind = b"", self._kinds.get(key := tuple(layout))
+        if kind is None:
+            declared = facts(layout=[(*field, dtype.str, shape) for field, dtype, shape in layout])
+            kind = self._kinds[key] = len(self._kinds) + 1
+        return declared + frame(kind, b"".join(values))
 
     def _append(self, data: bytes, creating: int = 0) -> bool:
+        self._size += len(data)
         try:
-            with open(os.open(self._path or "", _APPEND | creating, 0o666), "wb") as file:
-                self._size += file.write(data)
+            descriptor = os.open(self._path or "", _APPEND | creating, 0o666)
+            try:
+                while data:  # a nearly full disk takes a part, and refuses the rest
+                    data = data[os.write(descriptor, data) :]
+            finally:
+                os.close(descriptor)
         except OSError as error:
             self._path = None
             if creating or not isinstance(error, FileNotFoundError):
@@ -145,6 +157,8 @@ class Journal:
 
 
 def _observed(observation: Any) -> tuple[dict[Field, Any], Any]:
+    if type(observation) is np.ndarray:
+        return {("observation", 0): observation}, 0
     parts: list[Any] = []
     structure = take_apart(observation, parts)
     return {("observation", number): part for number, part in enumerate(parts)}, structure

@@ -1,11 +1,13 @@
 """Recording a control loop of the user's, before there is a monitor."""
 
+import math
 import os
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from .._tree import leaves
 from ..formats._journal import take_apart
 from ._journal import Journal
 
@@ -51,22 +53,25 @@ class Recorder(ControlLoop):
 
     def __init__(self, folder: str | os.PathLike[str], task: object = None) -> None:
         super().__init__(Journal(folder))
-        self._shapes: tuple = ()
+        self._form: dict[str, Any] = {}
         self.reset(task)
 
     def step(self, observation: Any, proposed: Any = None, extras: Mapping[str, Any] | None = None) -> None:
         """Record an observation, with the action that is taken on it and the policy's extras.
 
         Raises:
-            ValueError: If the observation or the action has another shape than at the first step.
+            ValueError: If the observation or the action has other parts or another shape than at the first step.
         """
         parts: list[Any] = []
         take_apart(observation, parts)
-        shapes = [*map(np.shape, parts)], None if proposed is None else int(np.prod(np.shape(proposed)))
-        self._shapes = self._shapes or shapes
-        for what, got, first in zip(
-            ("observation's shapes", "action's size"), shapes, self._shapes, strict=True
-        ):
-            if got != first:
+        form = {
+            "observation's parts": sorted(
+                name for name, own in leaves(observation, "") if not isinstance(own, str)
+            ),
+            "observation's shapes": [*map(np.shape, parts)],
+            "action's size": None if proposed is None else math.prod(np.shape(proposed)),
+        }
+        for what, got in form.items():
+            if got != (first := self._form.setdefault(what, got)):
                 raise ValueError(f"The {what} changed from {first} to {got}. This step was not recorded.")
         self._journal.step(observation, proposed, extras)
