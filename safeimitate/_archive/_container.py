@@ -71,8 +71,9 @@ def read_archive(
             if _checksum(file) != file.read():
                 raise ValueError("It is damaged: its checksum is wrong. Restore it from a copy.")
             found = contents["header"], read_arrays(archive, contents["arrays"], file)
-        for old in range(contents["version"], version) if migrations else ():
-            found = migrations[old](*found)  # type: ignore[index]
+        if migrations:
+            for old in range(contents["version"], version):
+                found = migrations[old](*found)
         return found
 
 

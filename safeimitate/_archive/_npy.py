@@ -67,12 +67,22 @@ def read_arrays(
     return arrays
 
 
-def read_array(file: Any, name: str, size: int) -> np.ndarray:
-    """The same for the next ``size`` bytes of an open file."""
+def declared_shape(archive: zipfile.ZipFile, name: str) -> tuple[int, ...]:
+    """The shape of a member, without its data. A pickled object counts as a row, so that it is refused."""
+    with archive.open(f"{name}.npy") as file:
+        shape, _, dtype = _parsed(_read_header(file))
+    return shape or (1,) * dtype.hasobject
+
+
+def _read_header(file: IO[bytes]) -> bytes:
     header = file.read(10)
     header += file.read(0 if header[6:8] == b"\x01\x00" else 2)
-    header += file.read(min(int.from_bytes(header[8:], "little"), _LONGEST_HEADER))
-    shape, fortran, dtype = _parsed(header)
+    return header + file.read(min(int.from_bytes(header[8:], "little"), _LONGEST_HEADER))
+
+
+def read_array(file: Any, name: str, size: int) -> np.ndarray:
+    """As `read_arrays`, for the next ``size`` bytes of an open file."""
+    shape, fortran, dtype = _parsed(header := _read_header(file))
     _check(name, shape, dtype)
     size -= len(header)
     if size == math.prod(shape) * dtype.itemsize:

@@ -161,7 +161,7 @@ def evaluate(
     A MONITOR is a file, or module:attribute for one with a signal of your own, or for a dict of monitors.
     """
     from safeimitate.cli._conditions import safety_actions
-    from safeimitate.cli._inputs import named
+    from safeimitate.cli._inputs import named_policy
 
     for output in outputs:
         si.Evaluation.check_suffix(output)
@@ -175,9 +175,7 @@ def evaluate(
     if not (own := [each for each in given["monitors"].values() if isinstance(each, si.SafetyMonitor)]):
         raise ValueError("At least one MONITOR must be a SafetyMonitor.")
     if backup is not None:
-        if isinstance(chosen := named(backup, "--backup"), type):
-            raise ValueError(f"--backup {backup} is a class. Name an instance of it, or a function.")
-        given["backup"] = si.as_policy(chosen, deterministic=trial["deterministic"])
+        given["backup"] = named_policy(backup, "--backup", trial["deterministic"])
     given["on_alarm"] = safety_actions(on_alarm, trial["deterministic"], trial["policy"]) or None
     given["demos"] = [episode for path in demos for episode in si.load_episodes(path)] or None
     result = si.evaluate(**given, **_trial(own, **trial))

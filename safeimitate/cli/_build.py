@@ -16,21 +16,12 @@ _FOR_ROLLOUTS = ("count", "policy", "deterministic", "max_steps", "seed", "jobs"
 
 @command
 @click.argument("demos", nargs=-1, required=True, type=options.EXISTING)
-@click.option("--output", "-o", type=options.NEW, required=True, help="The monitor file to write.")
-@options.force
+@options.writing
 @options.environment("It gives the spaces, which are otherwise inferred.")
 @options.fitting
 @options.reading
 def fit(
-    demos: tuple[Path, ...],
-    output: Path,
-    env: str | None,
-    ignore: tuple[str, ...],
-    signals: tuple[str, ...],
-    encoder: str | None,
-    probes: tuple[Path, ...],
-    seed: int,
-    **reading: Any,
+    demos: tuple[Path, ...], output: Path, env: str | None, probes: tuple[Path, ...], **rest: Any
 ) -> Answer:
     """Clone demonstrations and fit the signals.
 
@@ -43,13 +34,10 @@ def fit(
     if env is not None:
         with inputs.make(env) as made:
             spaces = [made.observation_space, made.action_space]
-    episodes, noisy = inputs.read(demos, reading), inputs.read(probes, reading)
-    ignored = inputs.sensors(ignore, episodes)
-    monitor = si.SafetyMonitor(
-        *spaces, seed=seed, signals=signals or si.SIGNALS, encoder=encoder, ignore=ignored
-    )
+    episodes, noisy, settings = inputs.to_fit(demos, probes, **rest)
+    monitor = si.SafetyMonitor(*spaces, **settings)
     with working("Fitting"):
-        monitor.fit(episodes, noisy or None).save(output, force=forced())
+        monitor.fit(episodes, noisy).save(output, force=forced())
     text = f"{monitor.fit_report}\nWrote {output}. It raises no alarm until you run safeimitate calibrate."
     return Answer(text, {"output": str(output), **monitor_data(monitor)})
 
@@ -113,7 +101,7 @@ def calibrate(
 
 @command
 @options.monitor
-@click.argument("recorded", metavar="EPISODES...", nargs=-1, required=True, type=options.EXISTING)
+@options.recorded
 @options.rewriting
 @click.option("--fail-on-change", is_flag=True, help="Exit with 3 while a sudden change holds up updates.")
 @options.reading
@@ -136,20 +124,19 @@ def update(
     monitor = inputs.calibrated(monitor_path)
     before, episodes = monitor.guarantee, inputs.read(recorded, reading, allow_nan=True)
     with working("Updating"):
-        promise = monitor.update(episodes).guarantee
+        guarantee = monitor.update(episodes).guarantee
     monitor.save(output, force=forced())
     news = ["None of these episodes is new."]
-    if promise is not before and promise.updates is not None:
-        news = promise.updates.sentences("stretches" if promise.stretch else "episodes")
+    if guarantee is not before and guarantee.updates is not None:
+        news = guarantee.updates.sentences("stretches" if guarantee.stretch else "episodes")
     text = "\n".join(filter(None, [*news, f"Wrote {output}. safeimitate info shows its whole guarantee."]))
-    failed = fail_on_change and promise.updates is not None and promise.updates.holding
+    failed = fail_on_change and guarantee.updates is not None and guarantee.updates.holding
     return Answer(text, {"output": str(output), **monitor_data(monitor)}, CHECK_FAILED if failed else 0)
 
 
 @command
 @click.argument("logs", nargs=-1, required=True, type=options.EXISTING)
-@click.option("--output", "-o", type=options.NEW, required=True, help="The monitor file to write.")
-@options.force
+@options.writing
 @click.option("--report", "page", type=options.NEW, help="An HTML page on the held-out episodes.")
 @options.level
 @click.option("--cross-fit", is_flag=True, help="For few episodes; proves only about twice --alpha.")
@@ -175,12 +162,8 @@ def from_logs(
     folds: int,
     order: Literal["auto", "random", "recorded"],
     held_out: int | None,
-    ignore: tuple[str, ...],
-    signals: tuple[str, ...],
-    encoder: str | None,
     probes: tuple[Path, ...],
-    seed: int,
-    **reading: Any,
+    **rest: Any,
 ) -> Answer:
     """Split logs, fit, calibrate and check, with no environment.
 
@@ -193,7 +176,7 @@ def from_logs(
         if page.resolve() == output.resolve():
             raise click.UsageError("--report and --output name the same file.")
         check_output(page, logs + probes)
-    episodes, noisy = inputs.read(logs, reading), inputs.read(probes, reading)
+    episodes, noisy, settings = inputs.to_fit(logs, probes, **rest)
     with working("Fitting and calibrating"):
         result = si.from_logs(
             episodes,
@@ -204,11 +187,8 @@ def from_logs(
             order=order,
             held_out=held_out,
             stretch=stretch,
-            encoder=encoder,
-            probes=noisy or None,
-            seed=seed,
-            ignore=inputs.sensors(ignore, episodes),
-            signals=signals or si.SIGNALS,
+            probes=noisy,
+            **settings,
         )
     result.monitor.save(output, force=forced())
     if page is not None:

@@ -8,7 +8,7 @@ import gymnasium as gym
 from gymnasium import spaces
 
 import safeimitate as si
-from safeimitate.cli._inputs import named
+from safeimitate.cli._inputs import named, named_policy
 
 Wrap = Callable[[gym.Env], gym.Env]
 _SIMPLE = {"halt": "Halt", "hold": "Hold", "project": "Project", "recover": "Recover"}
@@ -76,7 +76,7 @@ def safety_actions(
         if word == "none":
             actions[word] = None
         elif word == "recover" and policy is not None:
-            actions[word] = si.Recover(si.as_policy(named(policy, "--policy"), deterministic=deterministic))
+            actions[word] = si.Recover(named_policy(policy, "--policy", deterministic))
         elif word in _SIMPLE:
             actions[word] = getattr(si, _SIMPLE[word])()
         elif word.startswith("fallback="):

@@ -19,12 +19,12 @@ def monitor_data(monitor: "SafetyMonitor") -> dict[str, Any]:
         "guarantee": None,
     }
     if monitor.is_calibrated:
-        promise = monitor.guarantee
+        guarantee = monitor.guarantee
         derived = {
-            name: getattr(promise, name)
+            name: getattr(guarantee, name)
             for name in ("bound", "first_bound", "drift", "unlike_demonstrations")
         }
-        data["guarantee"] = dataclasses.asdict(promise) | derived | {"text": repr(promise)}
+        data["guarantee"] = dataclasses.asdict(guarantee) | derived | {"text": repr(guarantee)}
     return data
 
 
@@ -36,11 +36,11 @@ def findings_data(findings: Sequence["Finding"]) -> dict[str, Any]:
 
 
 def tally(findings: Sequence["Finding"], monitor: "SafetyMonitor") -> str:
-    promise = monitor.guarantee
-    unit = "episode" if promise.stretch is None else f"stretch of {promise.stretch} steps"
+    guarantee = monitor.guarantee
+    unit = "episode" if guarantee.stretch is None else f"stretch of {guarantee.stretch} steps"
     return (
         f"{sum(found.alarm for found in findings)} of {len(findings)} episodes alarmed. "
-        f"The promise for a nominal {unit} is at most {100 * promise.bound:.3g}%."
+        f"The guarantee for a nominal {unit} is at most {100 * guarantee.bound:.3g}%."
     )
 
 

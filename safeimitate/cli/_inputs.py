@@ -12,8 +12,9 @@ from typing import Any
 import gymnasium as gym
 
 from safeimitate.cli._command import working
-from safeimitate.episodes import Episode, as_policy, load_episodes
+from safeimitate.episodes import Episode, Policy, as_policy, load_episodes
 from safeimitate.monitor import SafetyMonitor
+from safeimitate.signals import SIGNALS
 from safeimitate.spaces import layout
 
 NAME = re.compile(r"(?!\d)[\w.]+:(?!\d)[\w.]+")
@@ -62,7 +63,7 @@ def failure_rule(rule: str | None) -> Callable[[Episode], Any] | None:
     return None if rule is None else named(rule, "--failed")
 
 
-def reading_options(failed: str | None, **given: Any) -> dict[str, Any]:
+def _reading_options(failed: str | None, **given: Any) -> dict[str, Any]:
     """The arguments of `load_episodes`."""
     options = {name: value for name, value in given.items() if value and name not in _NEGATIONS}
     for flag, name in _NEGATIONS.items():
@@ -74,15 +75,26 @@ def reading_options(failed: str | None, **given: Any) -> dict[str, Any]:
 
 
 def read(paths: Sequence[Path], reading: dict[str, Any], allow_nan: bool = False) -> list[Episode]:
-    options = reading_options(**reading)
+    options = _reading_options(**reading)
     with working("Reading"):
         return [episode for path in paths for episode in load_episodes(path, allow_nan=allow_nan, **options)]
 
 
-def sensors(names: Sequence[str], episodes: Sequence[Episode]) -> list[str | int]:
-    """Digits are an index, unless a sensor has that name."""
+def to_fit(
+    paths: Sequence[Path],
+    probes: Sequence[Path],
+    ignore: Sequence[str],
+    signals: Sequence[str],
+    encoder: str | None,
+    seed: int,
+    **reading: Any,
+) -> tuple[list[Episode], list[Episode] | None, dict[str, Any]]:
+    """The episodes, the probes and the monitor's settings. Digits in ``ignore`` are an index, or a name."""
+    episodes = read(paths, reading)
     known = episodes[0].sensor_names or ()
-    return [int(name) if name.isdecimal() and name not in known else name for name in names]
+    ignored = [int(name) if name.isdecimal() and name not in known else name for name in ignore]
+    settings = {"ignore": ignored, "signals": signals or SIGNALS, "encoder": encoder, "seed": seed}
+    return episodes, read(probes, reading) or None, settings
 
 
 def calibrated(path: Path) -> SafetyMonitor:
@@ -117,8 +129,14 @@ def maker(name: str, max_steps: int | None, monitor: SafetyMonitor) -> Callable[
     return functools.partial(make, name, max_steps)
 
 
-def policy(name: str | None, deterministic: bool | None, monitor: SafetyMonitor) -> Any:
-    chosen = monitor.policy if name is None else named(name, "--policy")
-    if isinstance(chosen, type):
-        raise ValueError(f"--policy {name} is a class. Name an instance of it, or a function.")
+def named_policy(name: str, option: str, deterministic: bool | None) -> Policy:
+    if isinstance(chosen := named(name, option), type):
+        raise ValueError(f"{option} {name} is a class. Name an instance of it, or a function.")
     return as_policy(chosen, deterministic=deterministic)
+
+
+def policy(name: str | None, deterministic: bool | None, monitor: SafetyMonitor) -> Any:
+    """The one that ``--policy`` names, or else the clone."""
+    if name is None:
+        return as_policy(monitor.policy, deterministic=deterministic)
+    return named_policy(name, "--policy", deterministic)

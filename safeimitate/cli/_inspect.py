@@ -11,13 +11,12 @@ from safeimitate.cli._command import CHECK_FAILED, Answer, command, working
 from safeimitate.cli._describe import columns, findings_data, monitor_data, tally
 from safeimitate.cli._outputs import check_output, forced
 
-_recorded = click.argument("recorded", metavar="EPISODES...", nargs=-1, required=True, type=options.EXISTING)
 _fail_on_alarm = click.option("--fail-on-alarm", is_flag=True, help="Exit with 3 if any episode alarms.")
 
 
 @command
 @options.monitor
-@_recorded
+@options.recorded
 @_fail_on_alarm
 @click.option("--traces", is_flag=True, help="With --json, add the values at every step.")
 @options.reading
@@ -53,7 +52,7 @@ def score(
 
 @command
 @options.monitor
-@_recorded
+@options.recorded
 @click.option("--output", "-o", type=options.NEW, required=True, help="The HTML page to write.")
 @options.force
 @click.option("--title", default="Safety report", help="The page's heading.")
@@ -95,11 +94,11 @@ def _on_monitor(path: Path) -> Answer:
         ("sensors", data["sensors"]),
         ("signals", data["signals"]),
     ]
-    promise, data["sensitivity"] = "Not calibrated.", None
+    calibration, data["sensitivity"] = "Not calibrated.", None
     if monitor.is_calibrated:
-        promise = f"{monitor.guarantee}\n{monitor.sensitivity}"
+        calibration = f"{monitor.guarantee}\n{monitor.sensitivity}"
         data["sensitivity"] = {name: own._asdict() for name, own in monitor.sensitivity.shown.items()}
-    return Answer(f"{columns(facts)}\n{monitor.fit_report}\n{promise}", {"kind": "monitor", **data})
+    return Answer(f"{columns(facts)}\n{monitor.fit_report}\n{calibration}", {"kind": "monitor", **data})
 
 
 def _on_episodes(path: Path, reading: dict[str, Any]) -> Answer:

@@ -43,6 +43,7 @@ def episodes_to_run(default: int, meaning: str) -> Decorator:
 
 
 monitor = click.argument("monitor_path", metavar="MONITOR", type=FILE)
+recorded = click.argument("recorded", metavar="EPISODES...", nargs=-1, required=True, type=EXISTING)
 force = click.option(
     "--force",
     is_flag=True,
@@ -95,8 +96,11 @@ level = _together(
     click.option(
         "--stretch",
         type=COUNT,
-        help="Promise the rate per stretch of this many steps.  [default: chosen, for long recordings]",
+        help="Guarantee the rate per stretch of this many steps.  [default: chosen, for long recordings]",
     ),
+)
+writing = _together(
+    click.option("--output", "-o", type=NEW, required=True, help="The monitor file to write."), force
 )
 rewriting = _together(
     click.option("--output", "-o", type=NEW, help="The monitor file to write."),

@@ -186,7 +186,7 @@ class Episode:
         return dataclasses.replace(self, **fields)
 
 
-def siblings(fields: Mapping[str, Sequence[Any]], **shared: Any) -> list[Episode]:
+def cut_episodes(fields: Mapping[str, Sequence[Any]], **shared: Any) -> list[Episode]:
     """Episodes cut from the same arrays. ``fields`` holds one value per episode, in its final form.
 
     Only the first is checked, since checking one costs several times what cutting it does.

@@ -16,7 +16,7 @@ TEXT = ("decimal", "encoding")
 class Options:
     """The reading options of :func:`load_episodes`.
 
-    A file ``in_folder`` may be one episode. If ``judged``, the user's predicate will set the outcomes.
+    A file ``in_folder`` may be one episode. With ``has_predicate``, the user's ``failed`` sets the outcomes.
     ``extra_columns`` pairs an extra's name, or None for the columns' own, with patterns. ``actions`` is False
     if the user has said that there are none.
     """
@@ -33,7 +33,7 @@ class Options:
     extra_columns: tuple[tuple[str | None, tuple[str, ...]], ...] | Literal[False] = ()
     actions: bool = True
     in_folder: bool = False
-    judged: bool = False
+    has_predicate: bool = False
 
     def refuse(self, what: str, *names: str) -> None:
         """Refuse these options, which the reader of ``what`` cannot obey."""

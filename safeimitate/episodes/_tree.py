@@ -30,6 +30,17 @@ def leaves(tree: Any, name: str) -> Iterator[tuple[str, Any]]:
         yield name, tree
 
 
+def arrays_in(tree: Any) -> list[Any]:
+    """The leaves alone."""
+    if isinstance(tree, dict | tuple):
+        return [
+            leaf
+            for branch in (tree.values() if isinstance(tree, dict) else tree)
+            for leaf in arrays_in(branch)
+        ]
+    return [tree]
+
+
 def named_sizes(tree: Any, name: str, count: int) -> dict[str, int]:
     """How many of ``count`` names each leaf takes: one for each number in a step. Images may go without."""
     arrays = dict(leaves(tree, name))
@@ -40,7 +51,7 @@ def named_sizes(tree: Any, name: str, count: int) -> dict[str, int]:
 
 def without_videos(tree: Any) -> Any:
     """If there are videos and sensors, the sensors side by side, as a dataset gives them with no camera."""
-    arrays = [array for _, array in leaves(tree, "")]
+    arrays = arrays_in(tree)
     sensors = [array for array in arrays if not isinstance(array, Video)]
     if len(sensors) in (0, len(arrays)):
         return tree
@@ -49,7 +60,7 @@ def without_videos(tree: Any) -> Any:
 
 def all_finite(tree: Any) -> bool:
     """Whether no leaf holds NaN or an infinite value."""
-    return all(array.dtype.kind != "f" or np.isfinite(array).all() for _, array in leaves(tree, ""))
+    return all(array.dtype.kind != "f" or np.isfinite(array).all() for array in arrays_in(tree))
 
 
 def pick(tree: Any, indices: Sequence[Any]) -> list[Any]:

@@ -86,7 +86,7 @@ def _joined(episodes: dict[int, Episode], sensors: Sensors, actions: Actions) ->
     )
 
 
-def _patience(demos: Demonstrations, horizon: int) -> int:
+def _steps_to_execute(demos: Demonstrations, horizon: int) -> int:
     """How many actions of a plan to execute: as many as stay alike, and at most a quarter.
 
     A demonstrator whose actions change quickly is reacting to something, and so must the clone be.
@@ -118,5 +118,5 @@ def fit(
     steps = settings.steps or min(max(_EPOCHS * len(data.actions) // BATCH, _FEWEST_STEPS), _MOST_STEPS)
     weights = train(data, coding, settings.history, steps, device, rng)
     bounds = np.array([data.actions.min(axis=0), data.actions.max(axis=0)])
-    execute = settings.execute or _patience(data, settings.horizon)
+    execute = settings.execute or _steps_to_execute(data, settings.horizon)
     return Model(sensors, actions, coding, weights, bounds, execute, steps)

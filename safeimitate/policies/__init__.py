@@ -4,7 +4,7 @@ from ._adapt import as_policy
 from ._layer import find_layer, watch
 from ._outputs import from_torch, numeric
 from ._policy import Policy, offered
-from ._sharing import copy_state, weights_in
+from ._sharing import copy_state, loaded_class, weights_in
 
 __all__ = [
     "Policy",
@@ -12,6 +12,7 @@ __all__ = [
     "copy_state",
     "find_layer",
     "from_torch",
+    "loaded_class",
     "numeric",
     "offered",
     "watch",

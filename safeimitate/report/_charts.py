@@ -28,8 +28,8 @@ def _thinned(values: np.ndarray) -> np.ndarray:
     size = -(-len(values) // _BUCKETS)
     rows = np.pad(values, (0, -len(values) % size), mode="edge").reshape(-1, size)
     gaps = ~np.isfinite(rows)
-    picks = np.where(gaps, np.inf, rows).argmin(1), np.where(gaps, -np.inf, rows).argmax(1), gaps.argmax(1)
-    picks = (*picks[:2], np.where(gaps.any(1), picks[2], picks[0]))
+    lowest, highest = np.where(gaps, np.inf, rows).argmin(1), np.where(gaps, -np.inf, rows).argmax(1)
+    picks = lowest, highest, np.where(gaps.any(1), gaps.argmax(1), lowest)
     return np.unique(np.minimum(np.array(picks) + size * np.arange(len(rows)), len(values) - 1))
 
 

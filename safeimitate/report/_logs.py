@@ -39,7 +39,7 @@ class LogReport:
         calibrated: Likewise for `calibrate`; after cross-fitting, the same ones.
         findings: One for each episode that was held out, failed, or holds an intervention.
         order: How they were split: "random", "recorded", or "latest" if the latest were held out for drift.
-        stretches: If the promise is per stretch: how many held-out ones alarmed, and how many there are.
+        stretches: If the guarantee is per stretch: how many held-out ones alarmed, and how many there are.
     """
 
     monitor: SafetyMonitor
@@ -64,11 +64,8 @@ class LogReport:
         # A calibration's own rate follows a beta distribution, which widens the binomial.
         ranks = guarantee.ranked + 1
         above = ranks * (guarantee.level if guarantee.folds is None else guarantee.bound)
-        if (
-            not alarms
-            or above >= ranks
-            or betabinom.sf(alarms - 1, count, above, ranks - above) > _SURPRISING
-        ):
+        chance = betabinom.sf(alarms - 1, count, above, ranks - above) if alarms and above < ranks else 1
+        if chance > _SURPRISING:
             return ""
         unit = "stretches" if self.stretches else "episodes"
         return (
@@ -89,20 +86,20 @@ class LogReport:
         if stretch := self.monitor.guarantee.stretch:
             steps = [sum(len(self.episodes[at]) for at in part) for part in (self.fitted, self.calibrated)]
             divided = (
-                f"The promise is per stretch of {stretch} steps. Cut the logs in recording order: "
+                f"The guarantee is per stretch of {stretch} steps. Cut the logs in recording order: "
                 f"{steps[0]:,} steps to fit, {steps[1]:,} to calibrate, {count} stretches held out."
             )
         lines = [
             divided,
             f"{alarms} of the {count} held out alarmed."
             if count
-            else "No held-out episode checks the promise.",
+            else "No held-out episode checks the guarantee.",
             self.excess,
             f"{sum(failed)} of the {len(failed)} failed episodes alarmed." if failed else "",
             "So few to fit on give a weak monitor; cross-fitting uses every episode twice."
             if fitted < ENOUGH_TO_FIT and not (crossed or stretch)
             else "",
-            "The promise is about the policy or person that made these logs. To guard another policy, the "
+            "The guarantee is about the policy or person that made these logs. To guard another policy, the "
             "clone included, calibrate on its own episodes."
             if self.monitor.action_space is not None
             else "",
@@ -171,8 +168,8 @@ def from_logs(
         order: "recorded" fits on the earliest episodes and holds out the latest, as deployment would.
             "auto" is "random", but holds out the latest if the logs drift.
         held_out: How many episodes to keep for the check. By default a fifth, or fewer if they are scarce.
-        stretch: Promise ``alpha`` per stretch of this many steps, and cut the logs in time. ``held_out`` then
-            counts stretches. One is chosen if the logs are no more than three long recordings.
+        stretch: Guarantee ``alpha`` per stretch of this many steps, and cut the logs in time. ``held_out``
+            then counts stretches. One is chosen if the logs are no more than three long recordings.
         report: Where to write an HTML page on the held-out episodes.
         seed: Makes the split and the monitor reproducible.
         ignore: Sensors, by name or index, that the monitor must not look at.

@@ -1,4 +1,4 @@
-"""Logs that are a few long recordings: they are cut in time, and the promise is per stretch."""
+"""Logs that are a few long recordings: they are cut in time, and the guarantee is per stretch."""
 
 from collections.abc import Sequence
 
@@ -68,12 +68,8 @@ def cut(episodes: Sequence[Episode], stretch: int, held_out: int | None) -> tupl
 
 def alarmed_stretches(monitor: SafetyMonitor, pieces: Sequence[Episode], stretch: int) -> tuple[int, int]:
     """Of the whole stretches in the sound ``pieces``: how many would alarm, and how many there are."""
-    peaks = [
-        peak
-        for piece in _sound(pieces)
-        for peak in monitor.score(piece)
-        .statistic[: len(piece) // stretch * stretch]
-        .reshape(-1, stretch)
-        .max(1)
-    ]
-    return int(sum(peak > monitor.threshold for peak in peaks)), len(peaks)
+    alarms: list[bool] = []
+    for piece in _sound(pieces):
+        whole = monitor.score(piece).statistic[: len(piece) // stretch * stretch]
+        alarms += (whole.reshape(-1, stretch).max(axis=1) > monitor.threshold).tolist()
+    return sum(alarms), len(alarms)

@@ -42,9 +42,8 @@ def _sizes(
     enough = left >= needed and confidence is None
     remedy = "Record more" + ", cross-fit so that every episode does both" * enough
     remedy += ", cut long ones with stretch="
-    what = f"episodes to calibrate on, beside {FEWEST_TO_FIT} to fit" + f" and {held_out} held out" * bool(
-        held_out
-    )
+    what = f"episodes to calibrate on, beside {FEWEST_TO_FIT} to fit"
+    what += f" and {held_out} held out" if held_out else ""
     alarm_level(left - FEWEST_TO_FIT, alpha, confidence, what=what, remedy=remedy)
     return [max(needed, left // 2), held_out]
 

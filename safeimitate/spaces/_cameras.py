@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from safeimitate.policies import from_torch
 from safeimitate.spaces._blocks import in_blocks
 from safeimitate.spaces._components import MOST_SENSORS, Components
 from safeimitate.spaces._encoders import Encoder
@@ -37,7 +38,7 @@ class Camera(NamedTuple):
 
 
 def _checked(features: Any, count: int) -> np.ndarray:
-    features = np.asarray(features.detach().cpu() if hasattr(features, "detach") else features, float)
+    features = np.asarray(from_torch(features), float)
     if features.ndim != 2 or len(features) != count:
         raise ValueError(
             f"The encoder must turn {count} images into ({count}, k) features, got shape {features.shape}."

@@ -3,12 +3,12 @@
 import copy
 import os
 import re
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from safeimitate.policies import loaded_class
 from safeimitate.spaces._pretrained import Pretrained
 
 Encoder = Callable[[np.ndarray], Any]
@@ -41,5 +41,4 @@ def as_encoder(encoder: Any) -> Encoder:
             "encoder must be a function or a torch module from n images to (n, k) features, a model's name "
             f"such as 'facebook/dinov2-small', or a folder that holds one; got {encoder!r}."
         )
-    is_module = isinstance(encoder, getattr(sys.modules.get("torch.nn"), "Module", ()))
-    return _FrozenModule(encoder) if is_module else encoder
+    return _FrozenModule(encoder) if isinstance(encoder, loaded_class("torch.nn", "Module")) else encoder

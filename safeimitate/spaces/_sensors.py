@@ -117,7 +117,7 @@ class Sensors:
         self.encoders = {name: view.encoder for name, view in self.views.items()}
         self.names: list[str] = []
         widths: list[int] = []
-        unseen, starts = list[int](), {}
+        unencoded, starts = list[int](), {}
         for path, leaf in self._leaves:
             name, view = label(path), self.views.get(label(path))
             size = view.widths[0] if view else math.prod(leaf.shape or ())
@@ -132,15 +132,16 @@ class Sensors:
                 single = name and size == 1 and not (view and view.camera)
                 own = [name] if single else [f"{name or 'obs'}[{key}]" for key in keys]
                 sizes = choices(leaf)[0].tolist() if self._one_hot(leaf) else [1] * size
-            unseen += range(len(widths), len(widths) + (0 if view else len(own)))
+            unencoded += range(len(widths), len(widths) + (0 if view else len(own)))
             self.names, widths = self.names + own, widths + sizes
         self.sensed = self._limit(sum(widths))
         self.owners = np.repeat(np.arange(len(widths)), widths)
         self.cameras = [self._camera(name, *starts[name]) for name in parts if self._is_camera(name)]
         self.size, self._firsts = len(self.owners), [first for _, first in starts.values()]
-        for places in range(len(self.names)), unseen:
-            for place, name in zip(places, names, strict=True) if names and len(names) == len(places) else ():
-                self.names[place] = str(name)
+        for places in range(len(self.names)), unencoded:
+            if names and len(names) == len(places):
+                for place, name in zip(places, names, strict=True):
+                    self.names[place] = str(name)
         self.plain = isinstance(space, spaces.Box) and not self.encoders
         self._vector = space.shape if self.plain and len(space.shape or ()) == 1 else None
         self._keyed = [] if self.encoders else _keyed_vectors(space)
@@ -200,9 +201,8 @@ class Sensors:
         for (path, leaf), first in reversed([*zip(self._leaves, self._firsts, strict=True)]):
             if first <= column:
                 view, values = self.views.get(label(path)), part(observations, path, leaf)
-                return (view.columns(values) if view else self._columns(leaf, values))[
-                    :, column - first
-                ] * 1.0
+                block = view.columns(values) if view else self._columns(leaf, values)
+                return block[:, column - first] * 1.0
         raise IndexError(column)
 
     def write(self, observation: Any, row: np.ndarray) -> None:

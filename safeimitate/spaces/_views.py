@@ -61,7 +61,7 @@ def _images(space: spaces.Space, observations: Sequence[Any]) -> Mapping[Path, s
     }
 
 
-def _stand_ins(space: spaces.Space, encoder: Encoder) -> Mapping[Path, spaces.Space]:
+def _parts_for_encoder(space: spaces.Space, encoder: Encoder) -> Mapping[Path, spaces.Space]:
     """The parts that a user's encoder is for, where there is no image."""
     boxes = {path: leaf for path, leaf in leaves(space) if isinstance(leaf, spaces.Box)}
     chosen = {path: leaf for path, leaf in boxes.items() if _is_shaped_like_an_image(leaf)}
@@ -86,7 +86,7 @@ def fit_encoders(
     chosen, given = _images(space, observations), encoder is not None
     encoder = as_encoder(encoder) if given else ImageEncoder()
     if given and not chosen:
-        chosen = _stand_ins(space, encoder)
+        chosen = _parts_for_encoder(space, encoder)
     if not isinstance(encoder, ImageEncoder) or encoder.is_fitted:
         return dict.fromkeys(map(label, chosen), encoder)
     return {

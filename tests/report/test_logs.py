@@ -42,7 +42,7 @@ def test_one_call_splits_fits_calibrates_and_reports(manual):
     assert str(result).splitlines()[0] in (manual.folder / "report.html").read_text(encoding="utf-8")
 
 
-def test_the_chunking_loop_keeps_the_promise_and_catches_a_fault(manual):
+def test_the_chunking_loop_keeps_the_guarantee_and_catches_a_fault(manual):
     verdicts = [manual.guarded(manual.robot, seed) for seed in range(200, 260)]
     recorded = [manual.record(seed) for seed in range(200, 260)]
     assert [verdict.alarm for verdict in verdicts] == [manual.monitor.score(e).alarm[-1] for e in recorded]

@@ -140,6 +140,11 @@ def test_a_torch_module_is_frozen_and_gets_scaled_floats():
     assert np.allclose(sensors.encode(scenes()[:3]), expected, atol=1e-5) and module.training
 
 
+def test_an_encoder_may_give_half_precision():
+    sensors = Sensors(spaces.Box(0, 1, (2, 2)), encoders={"": lambda x: torch.tensor(x[:, 0]).bfloat16()})
+    assert sensors.encode([[[0.5, 1], [0, 0]]]).tolist() == [[0.5, 1]]
+
+
 def test_an_encoder_cannot_hide_a_broken_pixel():
     sensors = Sensors(spaces.Box(0, 1, (2, 2)), encoders={"": lambda images: images[:, 0]})
     assert np.isnan(sensors.encode([[[0, 0], [0, np.nan]], [[0, 0], [0, 0]]])).tolist() == [[1, 1], [0, 0]]

@@ -70,7 +70,7 @@ def to_numbers(cells: Any, name: str, lines: np.ndarray, decimal: str | None) ->
     valid, missing = pc.match_substring_regex(text, _NUMBER), pc.is_in(text, _MISSING)
     wrong = pc.invert(pc.or_(valid, missing))
     if pc.all(missing).as_py():
-        raise BlankError(f"{name!r} is blank in every row. Fill it in, or name the columns to use.")
+        raise BlankError.of(name)
     if not pc.any(valid).as_py():
         raise TextError(
             f"{name!r} must hold numbers, but line {lines[0]} has {cells[0].as_py()[:40]!r}. Convert it, or "

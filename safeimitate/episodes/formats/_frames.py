@@ -1,7 +1,6 @@
 """Where the frames of a `Video` lie, and how they are decoded."""
 
 import dataclasses
-import importlib
 import io
 import itertools
 import os
@@ -12,16 +11,9 @@ from typing import IO, Any, Self
 import numpy as np
 
 from ..._archive import reading
+from ._optional import optional
 
 _WORTH_SEEKING = 250  # frames ahead; a seek goes back to a key frame, and codecs set those this far apart
-
-
-def optional(module: str) -> Any:
-    """Import a package of the extra ``formats``, or say how to get it."""
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise ImportError(f"This format needs {module}: install the extra 'formats'.") from error
 
 
 class _Window(io.RawIOBase):

@@ -11,7 +11,8 @@ import numpy as np
 from ..._archive import check_size
 from .._outcome import flag_kind
 from .._video import Video
-from ._frames import Span, Stills, optional, picture
+from ._frames import Span, Stills, picture
+from ._optional import optional
 
 _LARGE_FRAME = 2**17  # bytes; plain frames that are smaller are read at once
 

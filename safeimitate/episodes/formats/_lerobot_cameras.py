@@ -13,7 +13,8 @@ import numpy as np
 from ..._archive import reading
 from .._video import Video
 from ._arrow import parquet_cells, read_parquet
-from ._frames import Movie, Span, Stills, optional, picture
+from ._frames import Movie, Span, Stills, picture
+from ._optional import optional
 
 
 class Cameras:

@@ -14,7 +14,8 @@ from .._options import CONTEXT, TEXT, Options
 from .._task import find_task, task_rank
 from .._tree import as_array, is_text, nest
 from ..tables._arrays import joined
-from ._hdf5 import Hdf5, optional
+from ._hdf5 import Hdf5
+from ._optional import optional
 
 FIELDS = ("id", "observations", "actions", "rewards", "terminations", "truncations", "infos")
 

@@ -4,9 +4,7 @@ import zipfile
 from functools import partial
 from pathlib import Path
 
-from numpy.lib import format as npy
-
-from ..._archive import HEADER, read_array, read_arrays
+from ..._archive import HEADER, declared_shape, read_array, read_arrays
 from .._episode import Episode
 from .._options import Options
 from ..tables._arrays import from_arrays, from_memory
@@ -27,7 +25,7 @@ def read_zip(path: Path, options: Options) -> list[Episode]:
         if {"obs", "acts", "indices"} <= set(names):
             return from_npz(read_arrays(archive, {"obs", "acts", "indices", "rews"} & set(names)), options)
         if names:
-            shapes = {name: _shape(archive, name) for name in names}
+            shapes = {name: declared_shape(archive, name) for name in names}
             return from_arrays(shapes, partial(read_arrays, archive), options)
     if set(ZARR_MARKS) & set(members):
         return read_zarr(path, options)
@@ -47,10 +45,3 @@ def read_npy(path: Path, options: Options) -> list[Episode]:
     with open(path, "rb") as file:
         array = read_array(file, path.stem, path.stat().st_size)
     return from_memory({path.stem: array}, options)
-
-
-def _shape(archive: zipfile.ZipFile, name: str) -> tuple[int, ...]:
-    with archive.open(f"{name}.npy") as file:
-        first = npy.read_magic(file) == (1, 0)
-        shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
-    return shape or (1,) * dtype.hasobject  # a pickled dict of observations must reach its own refusal

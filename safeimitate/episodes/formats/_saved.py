@@ -114,13 +114,17 @@ def _encode(values: list[Any], arrays: dict[str, np.ndarray]) -> dict[str, Any]:
     return {"tags": store(tags, np.min_scalar_type(len(groups))), "groups": groups}
 
 
+def _damaged(how: str) -> ValueError:
+    return ValueError(f"It is damaged: {how}. Restore it from a copy.")
+
+
 def _decode(layout: dict[str, Any], arrays: dict[str, np.ndarray]) -> list[Any]:
     # Arrays are popped, so that a damaged layout cannot expand one many times over.
     tags = arrays.pop(layout["tags"])
     counts = np.bincount(tags[tags < len(layout["groups"])], minlength=len(layout["groups"])).tolist()
     groups = [_decode_group(entry, n, arrays) for entry, n in zip(layout["groups"], counts, strict=True)]
     if list(map(len, groups)) != counts or sum(counts) != len(tags):
-        raise ValueError("It is damaged: its columns differ in length. Restore it from a copy.")
+        raise _damaged("its columns differ in length")
     if len(groups) == 1:
         return groups[0]
     queues = [iter(group) for group in groups]
@@ -136,19 +140,19 @@ def _decode_group(entry: dict[str, Any], count: int, arrays: dict[str, np.ndarra
         dicts: list[dict[Any, Any]] = [{} for _ in range(count)]
         for key, column in zip(entry["keys"], columns, strict=True):
             if len(column) != count:
-                raise ValueError("It is damaged: its columns differ in length. Restore it from a copy.")
+                raise _damaged("its columns differ in length")
             for each, value in zip(dicts, column, strict=True):
                 each[key] = value
         return dicts
     data: Any = _decode(entry["data"], arrays) if kind in ("list", "tuple") else arrays.pop(entry["data"])
     if kind in ("number", "scalar", "text"):
         if data.shape != (count,):
-            raise ValueError("It is damaged: a column has the wrong shape. Restore it from a copy.")
+            raise _damaged("a column has the wrong shape")
         if kind == "text":
             return [entry["texts"][code] for code in data.tolist()]
         return data.tolist() if kind == "number" else list(data)
     lengths = arrays.pop(entry["lengths"])
     if lengths.sum() != len(data) or (lengths < 0).any():
-        raise ValueError("It is damaged: its lengths do not add up. Restore it from a copy.")
+        raise _damaged("its lengths do not add up")
     parts = pick(data, slices(np.cumsum(lengths)))
     return list(map(tuple, parts)) if kind == "tuple" else parts

@@ -10,7 +10,7 @@ from ..._archive import check_size
 from .._episode import Episode
 from .._options import Options
 from ..tables._arrays import from_arrays
-from ._hdf5 import optional
+from ._optional import optional
 
 ZARR_MARKS = (".zgroup", "zarr.json")
 

@@ -13,7 +13,7 @@ from ..formats._minari import FIELDS, from_minari
 from ..formats._saved import write_saved
 from ..tables._log import Log
 from ..tables._rows import from_rows
-from ._folder import aligned, check_alike
+from ._folder import check_alike, match_columns
 from ._load import load_episodes
 from ._memory import in_memory, read_memory
 from ._recognise import check_replaceable
@@ -64,7 +64,7 @@ def _from_logs(logs: list[Any]) -> list[Episode]:
         with naming(index):
             options = Options(allow_nan=True, in_folder=True)
             episodes += [Episode(log)] if isinstance(log, np.ndarray) else read_memory(log, options)
-    check_alike(aligned(episodes))
+    check_alike(match_columns(episodes))
     return episodes
 
 

@@ -29,7 +29,7 @@ def entries(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
             yield from entries(path, above)
 
 
-def aligned(episodes: list[Episode]) -> list[Episode]:
+def match_columns(episodes: list[Episode]) -> list[Episode]:
     """Give all files' columns the first one's order, and read whole numbers as floats if others are."""
     for field, label in (("observations", "sensor_names"), ("actions", "action_names")):
         named = [episode for episode in episodes if getattr(episode, label)]

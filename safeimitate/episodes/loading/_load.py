@@ -15,22 +15,23 @@ from ..._archive import ZIP, first_bytes, reading
 from .._episode import ColumnInfos, Episode, check_predicate, outcome
 from .._options import TEXT, Options
 from ..formats._arrow import read_arrow, read_parquet
-from ..formats._hdf5 import Hdf5, optional
+from ..formats._hdf5 import Hdf5
 from ..formats._imitation import is_imitation_folder, shards
 from ..formats._journal import MAGIC, SUFFIX, read_journal
 from ..formats._json_lines import read_json_lines
 from ..formats._lerobot import is_lerobot, read_lerobot
 from ..formats._minari import minari_folder, read_minari
 from ..formats._npz import read_npy, read_zip
+from ..formats._optional import optional
 from ..formats._robomimic import read_demos
 from ..formats._unread import unread
 from ..formats._zarr import is_zarr, read_zarr
 from ..tables._arrays import from_arrays
 from ..tables._rows import from_rows
 from ..tables._table import from_log
-from ._folder import aligned, check_alike, entries
+from ._folder import check_alike, entries, match_columns
 from ._memory import in_memory, read_memory
-from ._recognise import BINARY_LOGS, HDF5, JSON_LINES, PARQUET, could_be_log, head, is_log
+from ._recognise import BINARY_LOGS, HDF5, JSON_LINES, NPY, PARQUET, could_be_log, head, is_log
 
 
 def load_episodes(
@@ -86,18 +87,18 @@ def load_episodes(
     except LookupError as error:
         raise ValueError(f"encoding={encoding!r} is unknown. Try 'utf-8' or 'cp1252'.") from error
     options = Options(
-        episode_column,
-        _patterns(observation_columns),
-        _patterns(action_columns),
-        reward_column,
-        step_column,
-        allow_nan,
-        decimal,
-        "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding,
-        task_column,
-        _extras(extra_columns),
+        episode_column=episode_column,
+        observation_columns=_patterns(observation_columns),
+        action_columns=_patterns(action_columns),
+        reward_column=reward_column,
+        step_column=step_column,
+        allow_nan=allow_nan,
+        decimal=decimal,
+        encoding="utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding,
+        task_column=task_column,
+        extra_columns=_extras(extra_columns),
         actions=action_columns is not False,
-        judged=failed is not None,
+        has_predicate=failed is not None,
     )
     if in_memory(path):
         options.refuse("data in memory", *TEXT)
@@ -120,7 +121,9 @@ def _patterns(wanted: Any) -> tuple[str, ...]:
 def _extras(wanted: Any) -> Any:
     if isinstance(wanted, Mapping):
         return tuple((str(name), _patterns(columns)) for name, columns in wanted.items())
-    return ((None, patterns),) if (patterns := _patterns(wanted)) else wanted is not False and ()
+    if wanted is False:
+        return False
+    return ((None, patterns),) if (patterns := _patterns(wanted)) else ()
 
 
 def _read(path: Path, options: Options, source: str) -> list[Episode]:
@@ -155,16 +158,15 @@ def _read_file(path: Path, options: Options) -> list[Episode]:
         return read_journal(path, options)
     if not start:
         raise ValueError("It is empty.")
-    if start.startswith(BINARY_LOGS):
+    if start.startswith((*BINARY_LOGS, NPY)):
         options.refuse("a file that is not text", *TEXT)
+        if start.startswith(NPY):
+            return read_npy(path, options)
         if start.startswith(ZIP):
             return read_zip(path, options)
         if start == HDF5:
             return _read_hdf5(path, options)
         return from_rows(read_parquet(path) if start.startswith(PARQUET) else read_arrow(path), options)
-    if start.startswith(np.lib.format.MAGIC_PREFIX):
-        options.refuse("a file that is not text", *TEXT)
-        return read_npy(path, options)
     if message := unread(path, head(path)):
         raise ValueError(message)
     if path.suffix.lower() in JSON_LINES or re.match(rb'(\xef\xbb\xbf)?\s*{\s*"', head(path)):
@@ -192,7 +194,11 @@ def _read_hdf5(path: Path, options: Options) -> list[Episode]:
 
 def _unless_success_is_unset(episodes: list[Episode], options: Options) -> list[Episode]:
     """Isaac Lab and LeRobot write ``success`` as False throughout where a task defines none."""
-    if options.judged or options.in_folder or not all(e.failed and not e.flags("failure") for e in episodes):
+    if (
+        options.has_predicate
+        or options.in_folder
+        or not all(e.failed and not e.flags("failure") for e in episodes)
+    ):
         return episodes
     warnings.warn(
         "The success flag is never set, so outcomes are unknown. If all failed, pass failed=lambda e: True.",
@@ -210,9 +216,9 @@ def _read_folder(folder: Path, options: Options) -> list[Episode]:
     logs = [path for path in paths if is_log(path, options)]
     # With no other log in sight, a recording in another format gives the message on what to do with it.
     logs = logs or [path for path in paths if could_be_log(path) or unread(path, head(path))]
-    texts = {path for path in logs if path.is_file() and not head(path).startswith(BINARY_LOGS)}
+    texts = {path for path in logs if path.is_file() and not head(path).startswith((*BINARY_LOGS, NPY))}
     binary = dataclasses.replace(options, decimal=None, encoding=Options.encoding) if texts else options
     episodes = []
     for path in logs:
         episodes += _read(path, options if path in texts else binary, path.relative_to(folder).as_posix())
-    return aligned(episodes)
+    return match_columns(episodes)

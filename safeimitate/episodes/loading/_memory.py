@@ -1,10 +1,10 @@
 """Logs that are in memory: a data frame, or a bare array of observations."""
 
-import sys
 from typing import Any
 
 import numpy as np
 
+from ...policies import loaded_class
 from .._episode import Episode
 from .._options import Options
 from ..tables._arrays import from_memory
@@ -29,8 +29,7 @@ def read_memory(data: Any, options: Options) -> list[Episode]:
 
 
 def _is_frame(data: Any) -> bool:
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(data, pandas.DataFrame | pandas.Series)
+    return isinstance(data, (loaded_class("pandas", "DataFrame"), loaded_class("pandas", "Series")))
 
 
 def _from_frame(frame: Any) -> Any:

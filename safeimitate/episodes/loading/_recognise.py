@@ -4,15 +4,13 @@ import os
 import re
 from pathlib import Path
 
-import numpy as np
-
 from ..._archive import ZIP, is_pickle, saved_kind
 from .._options import Options
 from ..formats._journal import MAGIC, SUFFIX
 from ..formats._text import EncodingError, open_text
 from ..tables._roles import names_actions
 
-HDF5, PARQUET = b"\x89HDF\r\n\x1a\n", b"PAR1"
+HDF5, PARQUET, NPY = b"\x89HDF\r\n\x1a\n", b"PAR1", b"\x93NUMPY"
 BINARY_LOGS = (ZIP, HDF5, PARQUET, MAGIC, b"ARROW1", b"\xff\xff\xff\xff")
 JSON_LINES = (".jsonl", ".ndjson")
 _TEXTS = (".csv", ".tsv", ".txt", ".log", ".dat", *JSON_LINES)
@@ -53,7 +51,7 @@ def check_replaceable(path: str | os.PathLike[str], kind: str | None = None, for
 
 def _holds_data(path: Path) -> bool:
     start = head(path)
-    if is_pickle(start) or start.startswith((np.lib.format.MAGIC_PREFIX, *BINARY_LOGS)):
+    if is_pickle(start) or start.startswith((NPY, *BINARY_LOGS)):
         return True
     # A certificate is indented JSON under any name, and its sentences can pass for column names.
     return path.suffix.lower() in _TEXTS and start.split()[:1] != [b"{"] and _names_actions(path, Options())

@@ -166,8 +166,11 @@ def _observed(observation: Any) -> tuple[dict[Field, Any], Any]:
 
 def _flags(info: Mapping[str, Any]) -> dict[Field, Any]:
     """The outcomes in an info, as numbers. One in words counts as ``is_success`` does."""
-    return {
-        ("infos", "is_success" if kind == "outcome" else str(key)): flag_values(key, [value])[0]
-        for key, value in info.items()
-        if (kind := flag_kind(key))
-    }
+    flags: dict[Field, Any] = {}
+    for key, value in info.items():
+        if (kind := flag_kind(key)) == "outcome":
+            flags["infos", "is_success"] = flag_values(key, [value])[0]
+        elif kind:
+            plain = isinstance(value, bool | np.bool_)
+            flags["infos", str(key)] = float(value) if plain else flag_values(key, [value])[0]
+    return flags

@@ -60,7 +60,7 @@ class Recorder(ControlLoop):
         """Record an observation, with the action that is taken on it and the policy's extras.
 
         Raises:
-            ValueError: If the observation or the action has other parts or another shape than at the first step.
+            ValueError: If the observation's parts or shapes, or the action's size, differ from the first.
         """
         parts: list[Any] = []
         take_apart(observation, parts)

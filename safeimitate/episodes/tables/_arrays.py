@@ -109,8 +109,8 @@ def _only_sensors(roles: Roles, shapes: Mapping[str, tuple[int, ...]]) -> list[s
     """With no actions and no usual name: all arrays, if they are plainly one recording's sensors."""
     names = [name for name in roles.possible_sensors if name not in roles.times or could_be_temperature(name)]
     names = [name for name in names if plain(name) not in (*COUNTERS, *LABELS)]
-    aligned = len({shapes[name][0] for name in names}) == 1
-    return names if aligned and sum(len(shapes[name]) > 1 for name in names) < 2 else []
+    same_length = len({shapes[name][0] for name in names}) == 1
+    return names if same_length and sum(len(shapes[name]) > 1 for name in names) < 2 else []
 
 
 def from_memory(arrays: dict[str, np.ndarray], options: Options) -> list[Episode]:

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .._tree import leaves, map_leaves
-from ._roles import ENDINGS, as_flags
+from .._tree import arrays_in, leaves, map_leaves
+from ._roles import ENDINGS, MARKS, as_flags
 
-_MARKS = (*ENDINGS, "lasts", "firsts")
 _SAMPLE = 256  # rows of each axis
 _MOST_ENVIRONMENTS = 32
 _FEWEST_STEPS = 10  # in the rows of a stack of many episodes
@@ -19,7 +18,7 @@ def flattened(fields: dict[str, Any]) -> dict[str, Any]:
     if not _is_stacked(fields):
         flagged = fields.keys() & ENDINGS and not fields.keys() & {"episode", "ends", "lengths"}
         return _written(fields) if flagged else fields
-    marks = [as_flags(fields[role], role) for role in _MARKS if np.ndim(fields.get(role, 0)) > 1]
+    marks = [as_flags(fields[role], role) for role in MARKS if np.ndim(fields.get(role, 0)) > 1]
     count, steps = fields["actions"].shape[:2]
     lengths = fields.pop("lengths", None)
     if lengths is None and _time_is_first(fields, marks):
@@ -54,14 +53,11 @@ def flattened(fields: dict[str, Any]) -> dict[str, Any]:
 
 def no_actions(fields: dict[str, Any], stackable: bool = False) -> np.ndarray:
     """Zeros in the place of actions, by whose shape all else here knows the steps."""
-    seen = min((array for _, array in leaves(fields["observations"], "")), key=np.ndim)
+    seen = min(arrays_in(fields["observations"]), key=np.ndim)
     shape = seen.shape[:1]
-    if per_step := [fields[role] for role in ("rewards", *_MARKS) if role in fields]:
-        shape = (
-            per_step[0].shape[:2]
-            if stackable and per_step[0].size > len(per_step[0])
-            else per_step[0].shape[:1]
-        )
+    if per_step := [fields[role] for role in ("rewards", *MARKS) if role in fields]:
+        stacked = stackable and per_step[0].size > len(per_step[0])
+        shape = per_step[0].shape[: 2 if stacked else 1]
     elif stackable and not fields.keys() & {"ends", "episode", "step"} and _could_be_episodes(seen):
         matrices = _time_is_first(fields | {"actions": np.zeros(seen.shape[:2])}, [])
         shape = shape if matrices else seen.shape[:2]
@@ -75,12 +71,12 @@ def _could_be_episodes(seen: np.ndarray) -> bool:
 
 
 def _is_stacked(fields: dict[str, Any]) -> bool:
-    shape, observations = fields["actions"].shape, [array for _, array in leaves(fields["observations"], "")]
+    shape, observations = fields["actions"].shape, arrays_in(fields["observations"])
     if len(shape) < 2 or "ends" in fields:
         return False
     if shape[1] == 1:  # one environment, or one number per action
         return len(shape) > 2 and all(array.shape[1:2] == (1,) for array in observations)
-    if per_step := [fields[role] for role in fields.keys() & {"rewards", *_MARKS}]:
+    if per_step := [fields[role] for role in fields.keys() & {"rewards", *MARKS}]:
         return all(array.shape[:2] == shape[:2] for array in per_step)
     return not (len(fields.get("episode", ())) > len(np.unique(fields.get("episode", ())))) and all(
         array.ndim > 2 and np.subtract(array.shape[:2], shape[:2]).tolist() in ([0, 0], [0, 1], [1, 0])
@@ -92,13 +88,13 @@ def _ends(fields: dict[str, Any]) -> list[np.ndarray]:
     """For each kind of flag, the steps that end an episode, shape (rows, steps)."""
     shape = fields["actions"].shape[:2]
     flags = {
-        role: as_flags(fields[role], role) for role in _MARKS if np.shape(fields.get(role, 0))[:2] == shape
+        role: as_flags(fields[role], role) for role in MARKS if np.shape(fields.get(role, 0))[:2] == shape
     }
     return [np.roll(values.reshape(shape), -(role == "firsts"), axis=1) for role, values in flags.items()]
 
 
 def _time_is_first(fields: dict[str, Any], marks: list[np.ndarray]) -> bool:
-    seen = min((array for _, array in leaves(fields["observations"], "")), key=np.ndim)
+    seen = min(arrays_in(fields["observations"]), key=np.ndim)
     count, steps = fields["actions"].shape[:2]
     if steps == 1 or seen.shape[:2] != (count, steps):  # only time has a final observation
         return steps == 1 or len(seen) > count
@@ -123,7 +119,7 @@ def _distances(sample: np.ndarray, lags: Iterable[int]) -> list[float]:
 
 def _written(fields: dict[str, Any]) -> dict[str, Any]:
     """The fields without the rows at the end of a buffer that are still zeros in all of them."""
-    rows, arrays = len(fields["actions"]), [array for _, array in leaves(fields, "")]
+    rows, arrays = len(fields["actions"]), arrays_in(fields)
     if any(len(array) != rows or array[-1:].any() for array in arrays):
         return fields
     written = np.logical_or.reduce([array.reshape(rows, -1).any(axis=1) for array in arrays])
@@ -132,7 +128,7 @@ def _written(fields: dict[str, Any]) -> dict[str, Any]:
 
 def check_one_environment(observations: Any, episodes: int) -> None:
     """Refuse rows that take turns among environments, as a buffer's do once it is reshaped."""
-    seen = min((array for _, array in leaves(observations, "")), key=np.ndim)
+    seen = min(arrays_in(observations), key=np.ndim)
     # Episodes that repeat one another lie further apart than these lags.
     lags = range(1, min(_MOST_ENVIRONMENTS + 1, len(seen) // episodes * 3 // 4))
     if len(seen) >= _SAMPLE and seen.ndim < 3 and len(lags) > 1:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._options import Options
-from .._tree import leaves, map_leaves
+from .._tree import arrays_in, map_leaves
 from ._axes import check_one_environment
 from ._jumps import check_boundaries, check_resets_marked, jumps, true_ends
 from ._order import in_order, order_rows
@@ -66,8 +66,8 @@ def check_stops(fields: dict[str, Any], stops: np.ndarray) -> None:
 def breaks(fields: dict[str, Any]) -> np.ndarray:
     """For each row, whether its next observation differs from the following row's."""
     broken = np.zeros(len(fields["actions"]), bool)
-    pairs = zip(leaves(fields["observations"], ""), leaves(fields["next_observations"], ""), strict=True)
-    for (_, now), (_, following) in pairs:
+    pairs = zip(arrays_in(fields["observations"]), arrays_in(fields["next_observations"]), strict=True)
+    for now, following in pairs:
         suspects = np.flatnonzero((following[:-1] != now[1:]).any(axis=tuple(range(1, now.ndim))))
         close = np.isclose(following[suspects], now[suspects + 1], rtol=1e-4, atol=1e-6, equal_nan=True)
         broken[suspects] |= ~close.all(axis=tuple(range(1, now.ndim)))
@@ -83,7 +83,7 @@ def _stated_stops(fields: dict[str, Any]) -> np.ndarray:
 
 def _flagged_stops(fields: dict[str, Any], options: Options, acted: bool) -> np.ndarray:
     rows, flags = len(fields["actions"]), {role: fields[role] for role in ENDINGS if role in fields}
-    observed = {len(array) for _, array in leaves(fields["observations"], "")}
+    observed = set(map(len, arrays_in(fields["observations"])))
     marks = fields.get("lasts", np.roll(fields["firsts"], -1) if "firsts" in fields else _restarts(fields))
     stated = marks is not None
     ends = np.logical_or.reduce([np.zeros(rows, bool), *flags.values()]) if marks is None else marks
@@ -111,7 +111,7 @@ def _flagged_stops(fields: dict[str, Any], options: Options, acted: bool) -> np.
 
 def _is_one_recording(fields: dict[str, Any], acted: bool) -> bool:
     """Whether rows with no boundary among them are one run, rather than episodes laid end to end."""
-    seen = [array for _, array in leaves(fields["observations"], "")]
+    seen = arrays_in(fields["observations"])
     rows, clocked = len(fields["actions"]), bool(fields.keys() & {"step", "time"})
     if len(seen[0]) != rows:
         return False

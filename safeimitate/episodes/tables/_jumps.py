@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._tree import leaves
+from .._tree import arrays_in
 
 _SAMPLE, _WATCHED, _BLOCK = 256, 8, 2**12  # rows, sensors, rows
 _SUDDEN = 4  # times the moves around it
@@ -21,7 +21,7 @@ def jumps(observations: Any, faint: bool = False) -> np.ndarray | None:
     A bump or a fault can look the same, so one jump proves nothing. Only their pattern is used. With
     ``faint``, any unusual move counts, which is enough where a flag is set too.
     """
-    parts = [array.reshape(len(array), -1) for _, array in leaves(observations, "") if array.ndim <= 2]
+    parts = [array.reshape(len(array), -1) for array in arrays_in(observations) if array.ndim <= 2]
     if not parts or len(parts[0]) < 4 * _FEWEST:
         return None
     values = parts[0] if len(parts) == 1 else np.hstack(parts)

@@ -16,6 +16,10 @@ class TextError(InputError):
 class BlankError(TextError):
     """A column is blank in every row."""
 
+    @classmethod
+    def of(cls, name: str) -> "BlankError":
+        return cls(f"{name!r} is blank in every row. Fill it in, or name the columns to use.")
+
 
 class Log:
     """Named columns. The fields of a nested column are named as in ``obs.arm``."""
@@ -121,7 +125,7 @@ def to_numpy(column: Any, name: str) -> np.ndarray:
         values = values.flatten()
     kind = values.type
     if pa.types.is_null(kind):
-        raise BlankError(f"{name!r} is blank in every row. Fill it in, or name the columns to use.")
+        raise BlankError.of(name)
     if pa.types.is_decimal(kind) or (pa.types.is_boolean(kind) and values.null_count):
         values = values.cast(pa.float64())
     elif not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._tree import leaves
+from .._tree import arrays_in
 from ._times import shown
 
 
@@ -79,7 +79,7 @@ def _ticks(clock: np.ndarray) -> np.ndarray:
 def _repeats(fields: dict[str, Any], ties: np.ndarray) -> np.ndarray:
     """Which of the rows that share their time with the next also share its observation and action."""
     rows, same = np.flatnonzero(ties), ties.copy()
-    for _, array in leaves((fields["observations"], fields["actions"]), ""):
+    for array in arrays_in((fields["observations"], fields["actions"])):
         same[rows] &= (array[rows] == array[rows + 1]).all(axis=tuple(range(1, array.ndim)))
     return same
 

@@ -53,6 +53,7 @@ _SINGLE = {
 }
 LABELS = {"fault", "faults", "faulty", "fault_onset", "label", "labels", "anomaly", "is_anomaly", "return"}
 ENDINGS = ("terminated", "truncated", "done")
+MARKS = (*ENDINGS, "lasts", "firsts")
 COUNTERS = {"id", "index", "row", "level_0", "seed", "task_index", "task_id", *_ALIASES["step"].split()}
 """Names of bookkeeping that a sensor may have too, as the current Id of a motor does."""
 

@@ -25,9 +25,9 @@ def from_rows(log: Log, options: Options) -> list[Episode]:
     if imitation:  # whose terminal is true on time-outs too, and whose infos are pickled
         log.names = [name for name in log.names if name not in ("terminal", "infos")]
     roles = assign_roles(log.names, options, is_vector=lambda name: log.depth(name) > 0)
-    return (
-        _from_lists(log, roles, options) if imitation or _holds_lists(log, roles) else from_log(log, options)
-    )
+    if imitation or _holds_lists(log, roles):
+        return _from_lists(log, roles, options)
+    return from_log(log, options)
 
 
 def _holds_lists(log: Log, roles: Roles) -> bool:
@@ -67,10 +67,8 @@ def _from_steps(log: Log, name: str, options: Options) -> list[Episode]:
     for other in notes:
         table = table.append_column(other, log.column(other).take(owners))
     if options.episode_column is None:
-        table, options = (
-            table.append_column("(row)", [owners]),
-            dataclasses.replace(options, episode_column="(row)"),
-        )
+        table = table.append_column("(row)", [owners])
+        options = dataclasses.replace(options, episode_column="(row)")
     return from_log(Log(table), options, notes=notes)
 
 

@@ -5,17 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from .._episode import ColumnInfos, Episode, naming, non_finite, siblings, slices
+from .._episode import ColumnInfos, Episode, cut_episodes, naming, non_finite, slices
 from .._extras import as_extras
 from .._options import KEEP_NAN, Options
 from .._outcome import flag_kind, flag_values, outcomes
-from .._tree import all_finite, append_row, leaves, map_leaves, pick
+from .._tree import all_finite, append_row, arrays_in, leaves, map_leaves, pick
 from ._axes import no_actions
 from ._boundaries import arrange, breaks, check_stops
 from ._context import Tasks, unflattened
-from ._roles import ENDINGS, as_flags
+from ._roles import MARKS, as_flags
 
-_FLAGS = (*ENDINGS, "lasts", "firsts")
 _PER_EPISODE = ("ends", "lengths", "infos")
 
 
@@ -34,7 +33,7 @@ def split(
     fields = _checked(fields if acted else fields | {"actions": no_actions(fields)})
     rows = len(fields["actions"])
     order, stops, labels = arrange(fields, options, clock, acted)
-    observed = {len(array) for _, array in leaves(fields["observations"], "")}
+    observed = set(map(len, arrays_in(fields["observations"])))
     extra = observed == {rows + len(stops)} and isinstance(order, slice) and "next_observations" not in fields
     if observed != {rows} and not extra:
         counted = "actions" if acted else "steps"
@@ -69,7 +68,7 @@ def split(
     for index, final in () if padded or not acted else finals.items():
         each["observations"][index] = append_row(each["observations"][index], final)
     with naming(repr(labels[0])):
-        episodes = siblings(each, **names)
+        episodes = cut_episodes(each, **names)
     recorded = tuple(
         fields.get(role, ()) for role in ("observations", "actions", "next_observations", "extras")
     )
@@ -90,7 +89,7 @@ def _per_step(name: str, values: np.ndarray, order: Any, stops: np.ndarray) -> n
 
 def _flag(name: str, column: np.ndarray, options: Options) -> np.ndarray:
     values = flag_values(name, column)
-    if (values < 0).any() and not options.judged:
+    if (values < 0).any() and not options.has_predicate:
         raise ValueError(
             f"{name!r} is named like an outcome, but holds {column[values < 0].tolist()[0]!r}. Say which "
             "episodes failed with failed=, or if it is a sensor, name it among the observation_columns."
@@ -133,7 +132,7 @@ def _checked(fields: dict[str, Any]) -> dict[str, Any]:
         elif role not in ("observations", "next_observations", "infos", "extras"):
             if values.size != len(values):
                 raise ValueError(f"{role} needs one number per step, got shape {values.shape}.")
-            fields[role] = as_flags(values.ravel(), role) if role in _FLAGS else values.ravel()
+            fields[role] = as_flags(values.ravel(), role) if role in MARKS else values.ravel()
         if role not in ("observations", *_PER_EPISODE):
             for name, array in leaves(values, role):
                 if len(array) != rows:

@@ -106,7 +106,7 @@ def _tasks(log: Log, name: str, roles: Roles, fields: dict[str, Any], options: O
     if not options.task_column and _is_numeric(log, name):
         values = log.numbers(name)
         observed = name in roles.families["observations"] and "*" not in options.observation_columns
-        if observed or ("episode" in fields and values.ndim == 1 and any(moves(values, fields)[:2])):
+        if observed or ("episode" in fields and values.ndim == 1 and moves(values, fields).changes):
             return None
     return log.tasks(name)
 
@@ -125,7 +125,10 @@ def _is_record(log: Log, name: str, fields: dict[str, Any]) -> bool:
     if plain(name) not in COUNTERS or not _is_numeric(log, name):
         return plain(name) in COUNTERS
     values = log.numbers(name)
-    return values.ndim == 1 and not (values % 1).any() and not min(moves(values, fields)[:2])
+    if values.ndim > 1 or (values % 1).any():
+        return False
+    counts = moves(values, fields)
+    return not (counts.up and counts.down)
 
 
 def _labels(keys: list[np.ndarray]) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import warnings
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,18 @@ from ._roles import could_be_temperature
 _DAY = 86_400 * 10**9  # nanoseconds
 _NO_DATE = "1970-01-01"
 _YEAR_LAST = r"^(?P<first>\d\d?)[./-](\d\d?)[./-](?:20)?(\d\d)\b"
+
+
+class Moves(NamedTuple):
+    """Counts of the rows after which a column rises, falls and stays."""
+
+    up: int
+    down: int
+    still: int
+
+    @property
+    def changes(self) -> int:
+        return self.up + self.down
 
 
 def read_times(log: Log, name: str) -> np.ndarray:
@@ -78,16 +90,18 @@ def find_clock(
     ]
     clocks = [name for name in steady if name not in doubtful]
     if not clocks and not stepped:  # the rows may be shuffled, which only this column would show
-        clocks = [name for name in counts if name not in doubtful and any(counts[name][:2])]
+        clocks = [name for name in counts if name not in doubtful and counts[name].changes]
     if not clocks and guessing:
         for name in (name for name in steady if name in sensors):
             raise ValueError(
                 f"{name!r} moves one way, so it could be the time or a sensor. If it is the time, name it "
                 "with step_column. If it is a sensor, pass '*' or the sensors' names as observation_columns."
             )
-    moving = [name for name in numeric if name not in clocks and any(counts[name][:2])]
+    moving = [name for name in numeric if name not in clocks and counts[name].changes]
     left_out = [name for name in names if name not in (*doubtful, *moving)]
-    if still := [n for n in numeric if n in left_out and n in sensors and n not in clocks and counts[n][2]]:
+    if still := [
+        n for n in numeric if n in left_out and n in sensors and n not in clocks and counts[n].still
+    ]:
         warnings.warn(
             f"Columns named like time that never advance are left out of the observations: {listed(still)}. "
             "Name the sensors with observation_columns to keep them, or to silence this.",
@@ -95,12 +109,12 @@ def find_clock(
         )
     if problems and not clocks and not stepped:
         warnings.warn(f"The order of the rows is not checked. {problems[0]}", stacklevel=2)
-    finest = max(clocks, key=lambda name: sum(counts[name][:2]), default=None)
+    finest = max(clocks, key=lambda name: counts[name].changes, default=None)
     clock = None if stepped or finest is None else (finest, times[finest])
     return clock, [name for name in sensors if name not in left_out]
 
 
-def moves(values: np.ndarray, fields: dict[str, Any]) -> tuple[int, int, int]:
+def moves(values: np.ndarray, fields: dict[str, Any]) -> Moves:
     """How often the values rise, fall and stay from one row of an episode to the next."""
     inside = np.ones(max(len(values) - 1, 0), bool)
     if "episode" in fields:
@@ -110,7 +124,7 @@ def moves(values: np.ndarray, fields: dict[str, Any]) -> tuple[int, int, int]:
     elif "step" in fields:
         inside = fields["step"].ravel()[1:] != fields["step"].ravel()[:1]
     before, after = values[:-1][inside], values[1:][inside]
-    return int((after > before).sum()), int((after < before).sum()), int((after == before).sum())
+    return Moves(int((after > before).sum()), int((after < before).sum()), int((after == before).sum()))
 
 
 def _parsed(cells: Any, name: str) -> np.ndarray:
