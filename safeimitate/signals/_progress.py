@@ -80,9 +80,9 @@ def _step(arguments: tuple, count: int) -> None:
         still = _stillness(averages, state, span)
         out[at.still] = still if step > span else 0.0
         if not durations.limit:
-            memory.left[slot] += (found[_LEFT] - memory.left[slot]) / 3
-            memory.waited[slot] += 1
-            if (left := memory.left[slot]) < memory.least[slot] - _GAIN:
+            left = memory.left[slot] + (found[_LEFT] - memory.left[slot]) / 3
+            memory.left[slot], memory.waited[slot] = left, memory.waited[slot] + 1
+            if left < memory.least[slot] - _GAIN:
                 memory.least[slot], memory.waited[slot] = left, 0.0
             out[at.stalled] = np.log1p(memory.waited[slot] / span)
             out[at.late] = np.log1p(max(overdue(durations, task, step + usual * left), 0.0))

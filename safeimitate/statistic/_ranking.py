@@ -7,6 +7,8 @@ import numpy as np
 
 from safeimitate.conformal import allowed_exceedances, required_size
 
+_OTHER_ROUNDING = 1e-3  # another processor's sums in single precision move a height by up to 1e-4 of itself
+
 
 class Ranking(NamedTuple):
     """The ranked episodes' scores, (episodes, signals, kinds): all infinite for one that is not finite.
@@ -47,6 +49,17 @@ class Ranking(NamedTuple):
         return round(self.level * (len(self.scores) + 1))
 
 
+def _highest_first(scores: np.ndarray) -> np.ndarray:
+    """Each column of (episodes, kinds), sorted.
+
+    A score that episodes share, as in a deterministic task, will come again. It is raised a little, or every
+    such episode would alarm on a processor that rounds otherwise.
+    """
+    ranked = -np.sort(-scores, axis=0)
+    same = np.pad(ranked[1:] == ranked[:-1], [(1, 1), (0, 0)])[: len(ranked) + 1]
+    return -np.sort(-ranked * (1 + _OTHER_ROUNDING * np.sign(ranked) * (same[1:] | same[:-1])), axis=0)
+
+
 def _shared(scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """(kinds, episodes): for each kind its threshold when 1, 2, 3... episodes may exceed one in all.
 
@@ -55,7 +68,7 @@ def _shared(scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
     alarms above the score that went last.
     """
     broken, waits = np.isposinf(scores).any(axis=1), np.lcm.reduce(weights) // weights
-    ranked = -np.sort(-scores[~broken], axis=0)
+    ranked = _highest_first(scores[~broken])
     turns = np.arange(len(ranked))[:, None] * waits
     order = np.lexsort((-ranked.ravel(), turns.ravel()))[: len(ranked)]
     turn, last = turns.ravel()[order, None], ranked.ravel()[order, None]
@@ -78,5 +91,5 @@ def thresholds(ranking: Ranking, shared: bool = True) -> np.ndarray:
         ]
         # Too few scores allow no exceedance. Their highest is then extrapolated, as for a tail of index 3.
         tables.append(np.where(allowed + 1e-9 < 1, np.maximum(table, 1) / np.cbrt(allowed), table))
-    tables.append(_shared(scores, ranking.weights) if shared else -np.sort(-scores, axis=0).T)
+    tables.append(_shared(scores, ranking.weights) if shared else _highest_first(scores).T)
     return np.ascontiguousarray(np.array(tables)[..., ::-1])

@@ -15,9 +15,8 @@ from safeimitate.statistic._scales import Scales
 from safeimitate.statistic._step import Memory, Rule, Verdicts, decide, shown
 from safeimitate.storage import TINY, Arrays, expect, flatten, rebuild, require
 
-# An episode that equals a ranked one must tie with it, however the kernel rounds. Nor may it alarm on another
-# processor, whose sums in single precision move a height by up to 1e-4 of itself.
-_ROUNDING, _OTHER_ROUNDING = 1e-9, 1e-3
+# An episode that equals a ranked one must tie with it, however the kernel rounds.
+_ROUNDING = 1e-9
 
 
 def _lined_up(array: np.ndarray) -> np.ndarray:
@@ -65,8 +64,6 @@ class Statistic:
     @functools.cached_property
     def rule(self) -> Rule:
         table, ranking = thresholds(self.ranking, self.shared), self.ranking
-        alarming = table[..., table.shape[2] - ranking.exceedances :]
-        alarming *= 1 + _OTHER_ROUNDING * np.sign(alarming)
         padded = np.pad(table, [(0, 0), (0, 0), (1, 0)], constant_values=-np.inf)
         critical = np.ascontiguousarray(padded[..., -ranking.exceedances])
         ends = np.append(_run_starts(self.channels)[1:], len(self.channels.rate))
