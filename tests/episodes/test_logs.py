@@ -1,4 +1,5 @@
 import json
+import sys
 
 import numpy as np
 import pandas as pd
@@ -230,3 +231,12 @@ def test_long_and_empty_parquet_logs_with_nested_columns(tmp_path):
     pq.write_table(table[:0], tmp_path / "log")
     with pytest.raises(ValueError, match="no rows"):
         load_episodes(tmp_path / "log", observation_columns="obs.*")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+@pytest.mark.parametrize("kind", ["csv", "parquet", "feather"])
+def test_a_file_s_name_need_not_be_utf_8(tmp_path, kind):
+    frame = pd.DataFrame({"episode": 0, "angle": [0.5, 1.5], "action": [0.25, 0.75]})
+    getattr(frame, f"to_{kind}")(tmp_path / "log")
+    (tmp_path / "log").rename(tmp_path / f"m\udce9sure.{kind}")
+    assert load_episodes(tmp_path)[0].actions.tolist() == [[0.25], [0.75]]

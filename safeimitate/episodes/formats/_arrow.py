@@ -1,5 +1,6 @@
 """Parquet and Arrow files."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,19 @@ _ROWS_AT_ONCE = 2**14  # read whole, a column of lists passes through buffers se
 _PICTURES_AT_ONCE = 16
 
 
+def open_native(path: str | Path) -> Any:
+    """A file for Arrow's readers, which would refuse a name that is not UTF-8."""
+    import pyarrow as pa
+
+    return pa.OSFile(os.fsencode(path))
+
+
 def read_parquet(path: Path) -> Log:
     """The table in a Parquet file, without the columns that hold bytes, such as images."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    file = pq.ParquetFile(path, page_checksum_verification=True)
+    file = pq.ParquetFile(open_native(path), page_checksum_verification=True)
     metadata = file.metadata
     # Column chunks would give exact sizes, but pyarrow aborts the process when asked for a damaged one.
     size = sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
@@ -40,7 +48,8 @@ def parquet_cells(column: str, span: Span, rows: np.ndarray) -> Iterator[bytes]:
     """The bytes in these rows of a column, a few at a time."""
     import pyarrow.parquet as pq
 
-    with pq.ParquetFile(span.path, buffer_size=2**20, pre_buffer=False) as file:
+    with open_native(span.path) as source:
+        file = pq.ParquetFile(source, buffer_size=2**20, pre_buffer=False)
         sizes = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
         starts, first = np.cumsum([0, *sizes]), 0
         cells: Any = []

@@ -16,6 +16,7 @@ import pyarrow.csv
 from .._options import Options
 from ..tables._log import Log
 from ..tables._roles import assign_roles, names_actions
+from ._arrow import open_native
 from ._cells import decimal_mark, list_shape, to_labels, to_numbers
 from ._text import open_text
 
@@ -105,7 +106,7 @@ def _columns(
     all_text = [_TEXT] * len(header.names)
 
     def parse(whole: bool, types: list[Any], mark: str = ".") -> tuple[list[Any], np.ndarray]:
-        source = pa.OSFile(str(path)) if whole else pa.BufferReader(start.encode())
+        source = open_native(path) if whole else pa.BufferReader(start.encode())
         quoted = '"' in body or types is all_text
         return _parse(source, options.encoding if whole else "utf8", header, types, mark, quoted)
 
