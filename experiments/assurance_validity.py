@@ -64,7 +64,7 @@ def level_choices(block: int) -> list[dict]:
 
 
 def misses(block: int) -> list[dict]:
-    """Levels from 39 failures. The shortcut takes the plain form's promise for the PAC form's."""
+    """Levels from 39 failures. The shortcut takes the plain form's guarantee for the PAC form's."""
     monitor, rng, rows = ledge.calibrated(block), np.random.default_rng(block), []
     for _ in range(REPEATS):
         episodes = ledge.failures(39, rng)

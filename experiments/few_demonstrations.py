@@ -1,7 +1,7 @@
 """With few demonstrations and no fault, does the clone's own drift raise the alarm before it fails?
 
 The monitor is calibrated on the clone's successful rollouts. Where too few succeed, it is calibrated on fresh
-episodes of the expert instead, which promises nothing about the clone's false alarms.
+episodes of the expert instead, which guarantees nothing about the clone's false alarms.
 """
 
 import warnings

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from safeimitate._compile import inlined
+from safeimitate._pinned import derived
 from safeimitate.detectors import decay
 from safeimitate.models.parts._products import multiply, packed, product_space, quantised
 from safeimitate.storage import expect
@@ -46,14 +47,24 @@ class Activations(NamedTuple):
     tiles: tuple[np.ndarray, ...]
     inputs: np.ndarray  # (rows, 1, inputs)
     hidden: tuple[np.ndarray, ...]
+    by_member: np.ndarray  # the first hidden layer again
     outputs: np.ndarray
 
 
+@derived
+def _side_by_side(first: np.ndarray) -> np.ndarray:
+    """The members read the same inputs, so their first layers fill tiles together, with no gaps between."""
+    members, inputs, width = first.shape
+    return np.array(first.swapaxes(0, 1)).reshape(1, inputs, members * width)
+
+
 def activations(networks: Networks, rows: int = 1) -> Activations:
-    tiles = packed(networks)
-    *hidden, outputs = (product_space(layer, rows) for layer in tiles)
+    tiles, width = packed([_side_by_side(networks.first), *networks[1:]]), max(networks.width, 1)
+    first = product_space(tiles[0], rows, multiple=width)
+    second, outputs = (product_space(layer, rows) for layer in tiles[1:])
     inputs = np.zeros((rows, 1, networks.first.shape[1] - 1), np.float32)
-    return Activations(tiles, inputs, tuple(hidden), outputs)
+    by_member = first.reshape(rows, first[0].size // width, width)
+    return Activations(tiles, inputs, (first, second), by_member, outputs)
 
 
 @inlined
@@ -76,10 +87,10 @@ def sigmoid(x: np.float32) -> np.float32:
 @inlined
 def forward(work: Activations, rows: int) -> None:
     """Every member's outputs for the first ``rows`` inputs, which are at most a `BLOCK`."""
-    values = work.inputs, work.hidden[0], work.hidden[1], work.outputs
+    inputs, outputs = (work.inputs, work.by_member, work.hidden[1]), (*work.hidden, work.outputs)
     for layer in range(3):
-        tiles, out = work.tiles[layer], values[layer + 1]
-        multiply(tiles, values[layer], out, rows)
+        tiles, out = work.tiles[layer], outputs[layer]
+        multiply(tiles, inputs[layer], out, rows)
         for row in range(rows if layer < 2 else 0):
             sums = out[row].flat
             for j in range(len(tiles) * out.shape[2]):
