@@ -49,6 +49,7 @@ plugins:
             docstring_section_style: list
             filters: ["!^_"]
             members_order: source
+            inherited_members: [executed, finish, reset]
             group_by_category: false
             merge_init_into_class: true
             separate_signature: true

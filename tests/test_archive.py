@@ -10,14 +10,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from safeimitate._archive import (
-    _zip,
-    atomic_write,
-    find_attachments,
-    read_archive,
-    read_arrays,
-    write_archive,
-)
+from safeimitate._archive import atomic_write, find_attachments, read_archive, read_arrays, write_archive
 from safeimitate._archive._container import _checksum
 from safeimitate._archive._reading import MAX_BYTES
 
@@ -162,13 +155,8 @@ for path in sys.argv[1:]:
     assert "past the limit" in huge and "past the limit" in declared and "do not match its shape" in lying
 
 
-@pytest.mark.parametrize("largest", [_zip._LARGEST, 500], ids=["32 bits", "64 bits"])
-def test_numpy_and_zipfile_agree_with_what_is_written(tmp_path, monkeypatch, largest):
-    monkeypatch.setattr(_zip, "_LARGEST", largest)
-    path, attachments = (
-        tmp_path / "x",
-        {"film": iter([b"ab", b"cde"]), "none": iter([]), "last": iter([b"f"])},
-    )
+def test_numpy_and_zipfile_agree_with_what_is_written(tmp_path):
+    path, attachments = tmp_path / "x", {"film": [b"ab", b"cde"], "none": [], "last": [b"f"]}
     arrays = {"é/wide": np.arange(2.0**16 + 1), "scalar": np.array(3), "turned": np.arange(6).reshape(2, 3).T}
     write_archive(path, "monitor", 1, {}, arrays, attachments)
     with zipfile.ZipFile(path) as archive, np.load(path) as loaded:

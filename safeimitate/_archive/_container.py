@@ -14,10 +14,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from safeimitate._archive._npy import as_npy, read_arrays
+from safeimitate._archive._npy import as_npy, read_arrays, seek_member
 from safeimitate._archive._reading import ZIP, check_size, first_bytes, is_pickle, reading
 from safeimitate._archive._writing import atomic_write
-from safeimitate._archive._zip import seek_member, write_zip
 
 HEADER = "header.json"
 
@@ -43,11 +42,15 @@ def write_archive(
     contents = {"kind": kind, "version": version, "arrays": list(arrays), "header": header}
     text = json.dumps(contents, default=_plain).encode()
     check_size(len(text), "The header", _MAX_HEADER_BYTES)
-    members = {HEADER: [text]} | {
-        f"{name}.npy": as_npy(name, np.asarray(own)) for name, own in arrays.items()
-    }
+    members = {f"{name}.npy": as_npy(name, np.asarray(own)) for name, own in arrays.items()}
     with atomic_write(path) as file:
-        write_zip(file, {**members, **(attachments or {})}, bytes(_CHECKSUM_BYTES))
+        with zipfile.ZipFile(file, "w") as archive:
+            archive.comment = bytes(_CHECKSUM_BYTES)
+            for name, blocks in {HEADER: [text], **members, **(attachments or {})}.items():
+                with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
+                    for block in blocks:
+                        member.write(block)
+                        check_size(file.tell(), "The file")
         check_size(file.seek(0, os.SEEK_END), "The file")
         file.write(_checksum(file))
 

@@ -3,6 +3,7 @@
 import functools
 import io
 import math
+import struct
 import zipfile
 from collections.abc import Iterable
 from typing import IO, Any
@@ -11,7 +12,6 @@ import numpy as np
 from numpy.lib import format as npy
 
 from safeimitate._archive._reading import check_size
-from safeimitate._archive._zip import seek_member
 
 _KINDS = "biufSU"
 _BLOCK = 2**18  # bytes at a time, so that a large array is never held twice
@@ -38,12 +38,18 @@ def as_npy(name: str, array: np.ndarray) -> list[Any]:
     """The bytes of an array's ``.npy`` file, in two blocks."""
     if array.dtype.kind not in _KINDS:
         raise ValueError(f"Cannot save {name!r} of type {array.dtype}: only numbers and text are saved.")
-    return [_header(array.dtype, array.shape), array.tobytes() if array.nbytes < _BLOCK else _bytes(array)]
+    return [_header(array.dtype, array.shape), _bytes(array).data]
 
 
 def _bytes(array: np.ndarray) -> np.ndarray:
     """A view, if the array is C-contiguous."""
     return array.ravel().view(np.uint8)
+
+
+def seek_member(file: IO[bytes], member: zipfile.ZipInfo) -> int:
+    """Go to an uncompressed member's first byte, and return its place."""
+    file.seek(member.header_offset + 26)  # the lengths of the name and the extra field
+    return file.seek(sum(struct.unpack("<HH", file.read(4))), io.SEEK_CUR)
 
 
 def read_arrays(

@@ -8,8 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-_BUFFER = 2**18  # bytes; an archive's many small members then take few system calls
-
 
 def writable(path: str | os.PathLike[str]) -> Path:
     """The file that ``path`` leads to, once it is known to be a place for one."""
@@ -32,7 +30,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     target = writable(path)
     temporary = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex[:12]}.tmp")
     try:
-        with open(temporary, "x+b", buffering=_BUFFER) as file:
+        with open(temporary, "x+b") as file:
             if target.exists():
                 shutil.copymode(target, temporary)
             yield file
