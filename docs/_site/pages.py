@@ -32,6 +32,7 @@ TOPICS = {
 INTERNAL = {
     "aligned",
     "centre_and_scale",
+    "check_count",
     "check_level",
     "fits_single_precision",
     "neighbour_distance",

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._aliens import alien_sample_size, alien_threshold
 from ._binomial import binomial_interval, binomial_upper_bound
-from ._checks import check_level
+from ._checks import check_count, check_level
 from ._ranks import alarm_level, allowed_exceedances, p_value, p_values, required_size
 from ._risk import risk_threshold
 from ._sets import ambiguity
@@ -21,6 +21,7 @@ __all__ = [
     "ambiguity",
     "binomial_interval",
     "binomial_upper_bound",
+    "check_count",
     "check_level",
     "p_value",
     "p_values",

@@ -10,8 +10,8 @@ def check_level(name: str, value: object) -> float:
     return float(value)
 
 
-def check_count(name: str, value: object) -> int:
-    """``value`` as an int, if it is a whole number that is not negative."""
-    if not isinstance(value, Integral) or int(value) < 0:
-        raise ValueError(f"{name} must be a whole number, 0 or more, got {value!r}.")
+def check_count(name: str, value: object, least: int = 0) -> int:
+    """``value`` as an int, if it is a whole number from ``least`` up."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number, at least {least}, got {value!r}.")
     return int(value)

@@ -94,10 +94,11 @@ class SafetyMonitor:
         Args:
             demos: A list of `Episode`, a path, imitation's trajectories or a Minari dataset. One long
                 recording is enough, and it need not have actions.
-            probes: Episodes with exploration noise, from which the dynamics learn what actions do.
+            probes: Episodes with exploration noise, from which the dynamics learn what actions do. Too
+                few, or ones with no noise, draw a warning.
         """
         fitted = fit(self._settings, as_episodes(demos), () if probes is None else as_episodes(probes))
-        _warn(fitted.repairs, UserWarning)
+        _warn(fitted.warning, UserWarning)
         return self._adopt(fitted, None)
 
     def calibrate(
@@ -114,7 +115,7 @@ class SafetyMonitor:
             episodes: Fault-free episodes that `fit` has not seen. Failed ones are not ranked.
             alpha: The false-alarm rate per episode.
             confidence: If given, the rate holds for this very calibration with this confidence.
-            stretch: For a task that never ends: promise ``alpha`` per stretch of this many steps.
+            stretch: For a task that never ends: guarantee ``alpha`` per stretch of this many steps.
         """
         fitted, episodes = self._fitted, as_episodes(episodes)
         calibrated = calibrate(fitted, episodes, alpha, confidence, stretch)
@@ -128,8 +129,8 @@ class SafetyMonitor:
         """Let the alarm levels follow slow drift, from later episodes of the deployed policy.
 
         Give them in recording order, alarms and all, one at a time or many. Those that it has seen are
-        passed over. Faulty ones, and all during a sudden change, are left out. `guarantee` says which
-        promise holds, and how far the levels have moved.
+        passed over. Faulty ones, and all during a sudden change, are left out. `guarantee` says what
+        holds, and how far the levels have moved.
 
         Args:
             episodes: As for `calibrate`, or a folder of recorded runs. Where a safety action intervened, the
@@ -160,7 +161,7 @@ class SafetyMonitor:
         The episodes must come from the policy that will be guarded. A step costs ``folds`` times as much.
         """
         fitted, calibrated = cross_fit(self._settings, as_episodes(episodes), alpha, folds)
-        _warn(fitted.repairs, UserWarning)
+        _warn(fitted.warning, UserWarning)
         return self._adopt(fitted, calibrated)
 
     def at_level(self, level: float, *, note: str = "") -> Self:
@@ -177,8 +178,8 @@ class SafetyMonitor:
                 f"got {level!r}."
             )
         attained = int(level * steps + 1e-9) / steps
-        promise = {"alpha": float(level), "confidence": None, "level": attained, "note": note}
-        calibrated = calibrated.changed(calibrated.scorer.at_level(attained), **promise)
+        terms = {"alpha": float(level), "confidence": None, "level": attained, "note": note}
+        calibrated = calibrated.changed(calibrated.scorer.at_level(attained), **terms)
         return copy.copy(self)._adopt(self._fitted, calibrated)
 
     def only(self, *names: str | Sequence[str]) -> Self:
@@ -227,14 +228,16 @@ class SafetyMonitor:
 
     @property
     def guarantee(self) -> Guarantee:
-        """What is promised, and on what."""
+        """What is guaranteed, and on what."""
         return self._calibrated.guarantee
 
     @property
     def sensitivity(self) -> Sensitivity:
         """What this calibration can see: by sensor, the least jump, drift and noise that it catches."""
         calibrated, cache = self._calibrated, self._state[2]
-        return cache.setdefault("sensitivity", Sensitivity(calibrated.scorer, calibrated.excerpts))
+        if "sensitivity" not in cache:
+            cache["sensitivity"] = Sensitivity(calibrated.scorer, calibrated.excerpts)
+        return cache["sensitivity"]
 
     @property
     def fit_report(self) -> FitReport:
@@ -302,7 +305,7 @@ class SafetyMonitor:
     @property
     def example_observation(self) -> Any:
         """The first observation of a demonstration."""
-        return copy.deepcopy(self._fitted.probe.observation(0))
+        return copy.deepcopy(self._fitted.sample.observation(0))
 
     @property
     def signals(self) -> dict[str, Any]:

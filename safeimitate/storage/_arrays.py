@@ -21,12 +21,15 @@ def under(arrays: Arrays, prefix: str) -> dict[str, np.ndarray]:
 def flatten(**parts: Any) -> dict[str, np.ndarray]:
     """The arrays in nested named tuples and mappings, under names such as ``units.scale``."""
     arrays: dict[str, np.ndarray] = {}
-    for name, part in parts.items():
-        if isinstance(part, tuple | Mapping):
-            inner = flatten(**(part if isinstance(part, Mapping) else part._asdict()))  # type: ignore[attr-defined]
-            arrays |= {f"{name}.{key}": array for key, array in inner.items()}
-        else:
-            arrays[name] = np.asarray(part)
+
+    def add(prefix: str, named: Mapping[str, Any]) -> None:
+        for name, part in named.items():
+            if isinstance(part, np.ndarray) or not isinstance(part, tuple | Mapping):
+                arrays[prefix + name] = np.asarray(part)
+            else:
+                add(f"{prefix}{name}.", part if isinstance(part, Mapping) else part._asdict())  # type: ignore[attr-defined]
+
+    add("", parts)
     return arrays
 
 
@@ -51,7 +54,8 @@ def expect(
 ) -> None:
     """Refuse arrays without this type and shape, or outside these bounds: by default, if not finite."""
     require(all(array.dtype == dtype and array.shape == shape for array in arrays), what)
-    values = np.concatenate(arrays, axis=None)  # one test of many small arrays is much quicker than many
+    # One test of many small arrays is much quicker than many.
+    values = arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=None)
     require(not values.size or (low <= values.min().item() and values.max().item() <= high), what)
 
 

@@ -231,3 +231,9 @@ def test_one_wild_value_in_any_demonstration_works_or_is_refused_by_name(count):
             assert f"episode {index}" in str(error)
         else:
             assert np.isfinite(monitor.score(toy.episodes(1, 9)[0]).statistic).all()
+
+
+def test_probes_that_do_not_explore_draw_a_warning_and_teach_no_response():
+    with toy.hasty(), pytest.warns(UserWarning, match="no exploration noise"):
+        monitor = si.SafetyMonitor(seed=0).fit(toy.episodes(12, 0), probes=toy.episodes(12, 5))
+    assert monitor.calibrate(toy.episodes(19, 1)).simulator().response is None

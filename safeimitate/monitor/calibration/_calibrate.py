@@ -10,9 +10,11 @@ import numpy as np
 from safeimitate.conformal import allowed_exceedances
 from safeimitate.episodes import Episode
 from safeimitate.models import Encoded, Extras, encode_all, mended
+from safeimitate.monitor.calibration._blindness import refuse_if_blind
+from safeimitate.monitor.calibration._drift import centre_by_task, find_drift
 from safeimitate.monitor.calibration._guarantee import Guarantee
 from safeimitate.monitor.calibration._ranking import rank_episodes, rank_stretches
-from safeimitate.monitor.calibration._sensitivity import keep_excerpts, refuse_if_blind
+from safeimitate.monitor.calibration._sensitivity import keep_excerpts
 from safeimitate.monitor.calibration._split import FEWEST_SPARED, FEWEST_TO_ADAPT, MOST_SPARED, joined, split
 from safeimitate.monitor.data._columns import in_order_all
 from safeimitate.monitor.data._excerpts import Excerpts
@@ -34,8 +36,8 @@ class Calibrated(NamedTuple):
     seen: np.ndarray = np.zeros((0, 2), np.int64)  # those of the latest that it, or `update`, was given
     tracking: Tracking | None = None  # from the first `update` on
 
-    def changed(self, scorer: Scorer, **promise: Any) -> "Calibrated":
-        guarantee = dataclasses.replace(self.guarantee, kinds=scorer.kinds, **promise)
+    def changed(self, scorer: Scorer, **terms: Any) -> "Calibrated":
+        guarantee = dataclasses.replace(self.guarantee, kinds=scorer.kinds, **terms)
         return self._replace(scorer=scorer, guarantee=guarantee)
 
 
@@ -76,10 +78,8 @@ def _adapted(
     return scaled(scorer, spared, [], stretch) if few else scaled(scorer, data.held_out, train, stretch)
 
 
-def describe(fitted: Fitted, given: list[Encoded], peaks: np.ndarray, **promise: Any) -> Guarantee:
+def describe(fitted: Fitted, given: list[Encoded], peaks: np.ndarray, **terms: Any) -> Guarantee:
     """The guarantee for the ``peaks``, in recording order, of some of the episodes ``given``."""
-    from safeimitate.monitor.calibration._drift import find_drift
-
     layout, kept = fitted.scorer.layout, [own for own in given if not own.episode.failed]
     used = [episode for episode, _ in kept]
     with np.errstate(invalid="ignore", over="ignore"):
@@ -89,17 +89,9 @@ def describe(fitted: Fitted, given: list[Encoded], peaks: np.ndarray, **promise:
         novel = [
             np.mean(fitted.scorer.built_in["state"].novelty(states) > fitted.gate[0]) for states in sample
         ]
-    # Episodes often come task by task, which is no drift.
-    tasks = np.array([str(episode.task) for episode in used])
-    for task in set(tasks) if len(set(tasks)) > 1 else ():
-        with np.errstate(invalid="ignore"):
-            means[tasks == task] -= np.median(means[tasks == task], axis=0)
-    drift_p_value, drifting = find_drift(
-        [
-            *[("the statistic", peaks)] * (len(set(tasks)) == 1),
-            *zip(layout.column_names, means.T, strict=True),
-        ]
-    )
+    mixed = len({episode.task for episode in used}) > 1
+    series = zip(layout.column_names, (centre_by_task(means, used) if mixed else means).T, strict=True)
+    drift_p_value, drifting = find_drift([*series] if mixed else [("the statistic", peaks), *series])
     lengths = [len(episode) for episode in used]
     return Guarantee(
         episodes=len(used),
@@ -112,7 +104,7 @@ def describe(fitted: Fitted, given: list[Encoded], peaks: np.ndarray, **promise:
         drift_p_value=drift_p_value,
         drifting=drifting,
         novel_share=float(np.mean(novel)),
-        **promise,
+        **terms,
     )
 
 
@@ -156,11 +148,11 @@ def calibrate(
     largest = max((counts[task] for task in tasks), default=len(ranked))
     if allowed_exceedances(largest, alpha, confidence) < SHARES["faults"] + SHARES["progress"]:
         scorer = scorer.with_progress_as_fault()  # one place would be more than its share
-    promise = alpha, confidence, bool(spared)
+    terms = alpha, confidence, bool(spared)
     if length:
-        statistic, heights = rank_stretches(scorer, given, ranked, starts, fitted.scorer, *promise)
+        statistic, heights = rank_stretches(scorer, given, ranked, starts, fitted.scorer, *terms)
     else:
-        statistic, heights = rank_episodes(scorer, [given[i] for i, _, _ in ranked], tasks, *promise)
+        statistic, heights = rank_episodes(scorer, [given[i] for i, _, _ in ranked], tasks, *terms)
     scorer = scorer.replace(statistic=statistic)
 
     excerpts = keep_excerpts(scorer.layout, given, ranked)

@@ -32,6 +32,15 @@ def find_drift(series: list[tuple[str, np.ndarray]]) -> tuple[float, list[str]]:
     return min(1.0, *(p for _, p in tested)), list(drifting)
 
 
+def centre_by_task(values: np.ndarray, episodes: Sequence[Episode]) -> np.ndarray:
+    """Each episode's row less its task's median. Episodes often come task by task, which is no drift."""
+    centred, tasks = values.copy(), np.array([str(episode.task) for episode in episodes])
+    with np.errstate(invalid="ignore", over="ignore"):
+        for task in set(tasks):
+            centred[tasks == task] -= np.median(values[tasks == task], axis=0)
+    return centred
+
+
 def _summary(episode: Episode) -> np.ndarray:
     """Each sensor's mean, and its mean change in a step."""
     arrays = [own for _, own in leaves(episode.observations, "") if isinstance(own, np.ndarray)]
@@ -48,7 +57,5 @@ def logs_drift(episodes: Sequence[Episode]) -> bool:
         summaries = [*map(_summary, episodes)]
         if len({*map(len, summaries)}) != 1 or not len(summaries[0]):
             return False
-        values, tasks = np.array(summaries), np.array([str(episode.task) for episode in episodes])
-        for task in set(tasks):
-            values[tasks == task] -= np.median(values[tasks == task], axis=0)
+    values = centre_by_task(np.array(summaries), episodes)
     return find_drift([("", column) for column in values.T])[0] <= DRIFT_LEVEL

@@ -1,4 +1,4 @@
-"""What a calibration promises, and on what."""
+"""What a calibration guarantees, and on what."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -66,7 +66,7 @@ class Updates:
             + f"; {self.waiting} more wait for the next ones" * bool(self.waiting)
             + ".",
             f"Of the {unit} given, updates left out {left_out}." if left_out else "",
-            "Updates never lower an alarm level below the calibration's, so its promise holds as long "
+            "Updates never lower an alarm level below the calibration's, so its guarantee holds as long "
             "as nothing drifts. Under drift no rate is proven, for one episode or in the long run. The "
             "levels are steered to keep the long-run rate under alpha, and they can follow a slow fault too.",
             self.movement,
@@ -76,7 +76,7 @@ class Updates:
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Guarantee:
-    """What a calibration promises, and on what episodes. Prints as sentences.
+    """What a calibration guarantees, and on what episodes. Prints as sentences.
 
     Attributes:
         alpha: The false-alarm rate that was asked for.
@@ -91,12 +91,12 @@ class Guarantee:
         drift_p_value: From a test that the episodes do not change in the order in which they were given.
         drifting: What drifts: sensors, by name, and "the statistic".
         novel_share: The share of their steps in states that are rarer than 1 in 100 for the expert.
-        stretch: If set, the promise is per stretch of this many steps, not per episode.
+        stretch: If set, the guarantee is per stretch of this many steps, not per episode.
         folds: For a cross-fitted calibration, the number of folds.
         note: How the level was chosen, if not from ``alpha``.
         kinds: The kinds of evidence that share ``alpha``, if there are several.
         starts: With ``stretch``, how many first stretches after a reset were ranked, apart from the others.
-        tasks: The tasks for each of which the promise holds, with how many of its episodes were ranked.
+        tasks: The tasks for each of which the guarantee holds, with how many of its episodes were ranked.
         other_tasks: How many were ranked of all other tasks; None unless there are several tasks.
         off: The signals that had too few episodes to learn from, with what each needs.
         updates: What `SafetyMonitor.update` has done since, if it has been called.
@@ -148,7 +148,7 @@ class Guarantee:
 
     @property
     def drift(self) -> bool:
-        """Whether the calibration episodes change over time, which the promise assumes they do not."""
+        """Whether the calibration episodes change over time, which the guarantee assumes they do not."""
         return self.drift_p_value <= DRIFT_LEVEL
 
     @property
@@ -180,7 +180,8 @@ class Guarantee:
             return ""
         return (
             f"{self.non_finite} of the {self.ranked} ranked episodes hold non-finite values. Those always "
-            "alarm, so they can exceed the promised rate, and nothing else will alarm. Repair or drop them."
+            "alarm, so they can exceed the guaranteed rate, and nothing else will alarm. Repair or drop "
+            "them."
         )
 
     def _stretches(self) -> str:
@@ -190,11 +191,11 @@ class Guarantee:
         if not self.starts:
             return f"{assumed} The first after a reset is not covered: calibrate again."
         if self.first_bound <= self.alpha * (1 + 1e-9):
-            return f"{assumed} The first after a reset has the same promise, from {self.starts} such."
+            return f"{assumed} The first after a reset has the same guarantee, from {self.starts} such."
         return (
             f"{assumed} The first after a reset is ranked among only {self.starts}, which proves a rate of "
             f"{self.first_bound:.2g}, so it alarms only on stronger evidence. Calibrate on "
-            f"{required_size(self.alpha, self.confidence)} recordings to have the same promise there."
+            f"{required_size(self.alpha, self.confidence)} recordings to have the same guarantee there."
         )
 
     def _tasks(self) -> str:
@@ -204,22 +205,22 @@ class Guarantee:
             f"A task needs {required_size(self.alpha, self.confidence)} successes, or twice that among many,"
         )
         if not self.tasks:
-            return f"That is over the calibration's mix of tasks. {needed} for a promise of its own."
+            return f"That is over the calibration's mix of tasks. {needed} for a guarantee of its own."
         named = ", ".join(map(repr, list(self.tasks)[:5])) + " and others" * (len(self.tasks) > 5)
         if not self.other_tasks:
-            return f"It holds for each task: {named}. Any other is judged leniently, with no promise."
+            return f"It holds for each task: {named}. Any other is judged leniently, with no guarantee."
         return (
             f"It holds for each of these tasks: {named}. The others are ranked together, which proves a rate "
-            f"of {self._proven(self.other_tasks):.2g} for their mix. {needed} for a promise of its own."
+            f"of {self._proven(self.other_tasks):.2g} for their mix. {needed} for a guarantee of its own."
         )
 
-    def _promise(self) -> list[str]:
+    def _statement(self) -> list[str]:
         unit = "episode" if self.stretch is None else f"stretch of {self.stretch} steps"
         which = " that would have succeeded" if self.failed else ""
-        promise = f"a nominal {unit}{which} raises a false alarm with probability at most {self.bound:.3g}."
+        claim = f"a nominal {unit}{which} raises a false alarm with probability at most {self.bound:.3g}."
         if self.confidence is not None:
-            return [f"With confidence {self.confidence:g}, under this very calibration {promise}"]
-        lines = [f"On average over calibrations, {promise}"]
+            return [f"With confidence {self.confidence:g}, under this very calibration {claim}"]
+        lines = [f"On average over calibrations, {claim}"]
         if self.folds is not None:
             lines.append(
                 f"That is the weaker bound of cross-fitting with {self.folds} folds; "
@@ -233,7 +234,7 @@ class Guarantee:
         shown = "; ".join(self.sources[:3]) + ("; and others" if len(self.sources) > 3 else "")
         ranked = f"{self.ranked}" if self.stretch is None else f"{self.ranked} stretches"
         lines = [
-            *self._promise(),
+            *self._statement(),
             self.note,
             f"The alarm comes when p_value <= {self.level:.4g}.",
             "Nominal means fault-free and drawn like the calibration episodes: the same policy, sampling "
@@ -251,7 +252,7 @@ class Guarantee:
             f"{self.failed} failed and were left out; {self.unknown} have no known outcome"
             + (", and count as nominal: if some failed, mark them with failed=." if self.unknown else "."),
             f"They drift in the order given (p = {self.drift_p_value:.1g}; in {', '.join(self.drifting)}), "
-            "so later episodes may alarm more often than promised. Follow that with update."
+            "so later episodes may alarm more often than guaranteed. Follow that with update."
             if self.drift
             else f"No drift was found in them (p = {self.drift_p_value:.2g}).",
             self.unfitness,

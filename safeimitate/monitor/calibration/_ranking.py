@@ -11,7 +11,7 @@ import numpy as np
 
 from safeimitate.conformal import alarm_level, allowed_exceedances, required_size
 from safeimitate.models import Encoded
-from safeimitate.monitor.data._excerpts import Unit
+from safeimitate.monitor.data._excerpts import Span
 from safeimitate.monitor.scoring._peaks import peaks_of
 from safeimitate.monitor.scoring._scorer import Scorer
 from safeimitate.statistic import Scales, Statistic, heights, records, widths
@@ -67,7 +67,7 @@ def rank_episodes(
     tasks: Sequence[str],
     alpha: float,
     confidence: float | None,
-    spared: bool = False,
+    spared: bool,
 ) -> tuple[Statistic, np.ndarray]:
     """Each of ``tasks`` has records and thresholds of its own, and so do all other tasks together.
 
@@ -124,20 +124,20 @@ def _in_one_phase(statistic: Statistic, record: np.ndarray) -> Statistic:
 def rank_stretches(
     scorer: Scorer,
     recordings: Sequence[Encoded],
-    ranked: Sequence[Unit],
-    starts: Sequence[Unit],
+    ranked: Sequence[Span],
+    starts: Sequence[Span],
     fitted: Scorer,
     alpha: float,
     confidence: float | None,
-    spared: bool = False,
+    spared: bool,
 ) -> tuple[Statistic, np.ndarray]:
     """The first stretch after a reset is unlike the others, so the ``starts`` are ranked apart."""
     length, channels = ranked[0].end - ranked[0].first, scorer.statistic.channels
     cuts = {i: np.arange(length, len(recordings[i].episode), length) for i, _, _ in [*ranked, *starts]}
     parts = {i: peaks_of(scorer, recordings[i], edges) for i, edges in cuts.items()}
 
-    def found(units: Sequence[Unit]) -> list[tuple]:
-        return [tuple(part[[first // length]] for part in parts[i]) for i, first, _ in units]
+    def found(spans: Sequence[Span]) -> list[tuple]:
+        return [tuple(part[[first // length]] for part in parts[i]) for i, first, _ in spans]
 
     later = _in_one_phase(scorer.statistic, _records(scorer.statistic))
     later = later.ranked(level=alarm_level(len(ranked), alpha, confidence), stretch=length)

@@ -3,36 +3,30 @@
 import bisect
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from safeimitate.models import OVERFLOW, Encoded, Layout, Steps
-from safeimitate.monitor.data._excerpts import Excerpts, Unit
+from safeimitate.models import Encoded, Layout, Steps
+from safeimitate.monitor.data._excerpts import Excerpts, Span
 from safeimitate.monitor.scoring._scorer import Scorer
 
 WITHIN = 25  # steps from a fault's onset to an alarm that counts
 _LEAD = 12  # steps before the onset, in which the averages settle
-_EXCERPTS, _SHARE = 10, 0.8  # a fault is caught if it is in this share of the excerpts
+EXCERPTS, _SHARE = 10, 0.8  # a fault is caught if it is in this share of the excerpts
 _SIZES = 2.0 ** np.linspace(-14, 7, 127)  # in standard deviations of the demonstrations
-_GROSS, _MOST_TRIED = 100.0, 6
 _MOST_SHOWN = 40
-_SENSING = ("state", "transition")
-_DISTURBED = (*_SENSING, "action", "incongruence")  # by one wild sensor
+SENSING = ("state", "transition")
 
 
-class BlindCalibrationError(ValueError):
-    """A calibration could not see even a gross fault. The message names the episodes to blame."""
-
-
-def keep_excerpts(layout: Layout, given: Sequence[Encoded], units: Sequence[Unit]) -> Excerpts:
+def keep_excerpts(layout: Layout, given: Sequence[Encoded], spans: Sequence[Span]) -> Excerpts:
     """From early, middle and late in the episodes."""
     kept = []
-    for place, at in enumerate(np.linspace(0, len(units) - 1, min(len(units), _EXCERPTS)).astype(int)):
-        index, first, end = units[at]
+    for place, at in enumerate(np.linspace(0, len(spans) - 1, min(len(spans), EXCERPTS)).astype(int)):
+        index, first, end = spans[at]
         steps = given[index].steps
-        first += max(end - first - _LEAD - WITHIN - 1, 0) * (3 * place % _EXCERPTS) // (_EXCERPTS - 1)
+        first += max(end - first - _LEAD - WITHIN - 1, 0) * (3 * place % EXCERPTS) // (EXCERPTS - 1)
         own = Steps(*(part[first : min(first + _LEAD + WITHIN + 1, len(steps.actions))] for part in steps))
         if Encoded(given[index].episode, own).is_sound(layout.units):
             kept.append((own, first, layout.task_index(given[index].episode.task)))
@@ -75,7 +69,7 @@ class Sensitivity(Mapping[str, SensorSensitivity]):
     """
 
     def __init__(self, scorer: Scorer, excerpts: Excerpts) -> None:
-        self.signals = {name for name in _SENSING if scorer.signals.get(name) is scorer.built_in[name]}
+        self.signals = {name for name in SENSING if scorer.signals.get(name) is scorer.built_in[name]}
         self._scorer, self._excerpts = scorer.silenced(scorer.signals.keys() - self.signals), excerpts
         self._sensors = {scorer.layout.sensors.names[owner]: owner for owner in scorer.layout.owners.tolist()}
         self._found: dict[str, SensorSensitivity] = {}
@@ -169,55 +163,3 @@ class Sensitivity(Mapping[str, SensorSensitivity]):
         return "\n".join(
             [self.caption, *("  ".join(map(str.ljust, row, widths)).rstrip() for row in self.table)]
         )
-
-
-def _culprit(scorer: Scorer, encoded: Encoded, unit: Unit, heights: np.ndarray) -> tuple[str, int]:
-    """What is strangest in a ranked episode, and at which of its unit's steps."""
-    layout, channels, part = scorer.layout, scorer.statistic.channels, slice(unit.first, unit.end)
-    out = {name: values[part] for name, values in scorer.replay(encoded).items()}
-    step, top = int(out["statistic"].argmax()), heights.argmax()
-    if out["statistic"][step] == np.inf:
-        name = scorer.names[out["evidence"][step].argmax()]
-        if name == "state":
-            with np.errstate(invalid="ignore", over="ignore"):
-                sound = np.abs(layout.units.states(encoded.steps.observations[part])[step]) < OVERFLOW
-            return f"the sensor {layout.column_names[sound.argmin()]} is not finite (NaN or infinite)", step
-        return f"the {name} signal is not finite (NaN or infinite)", step
-    name, states = scorer.names[channels.signal[top]], layout.units.states(encoded.steps.observations[part])
-    if name not in _DISTURBED or scorer.signals[name] is not scorer.built_in.get(name):
-        peak = int(out["evidence"][:, channels.signal[top]].argmax())
-        return f"the signal {name!r} is unlike any other episode's", peak
-    sensor = layout.owners[np.abs(states).max(axis=0).argmax()]
-    if scorer.signals.get("transition") is scorer.built_in["transition"]:
-        naming = (channels.signal == scorer.names.index("transition")) & (channels.sensor >= 0)
-        sensor = channels.sensor[np.where(naming, heights, -np.inf).argmax()]
-    changes = np.abs(np.diff(states[:, layout.owners == sensor], axis=0, prepend=0)).sum(axis=1)
-    return f"the sensor {layout.sensors.names[sensor]} is unlike any other episode's", int(changes.argmax())
-
-
-def refuse_if_blind(
-    scorer: Scorer, excerpts: Excerpts, given: Sequence[Encoded], ranked: Sequence[Unit], heights: Iterable
-) -> None:
-    """Refuse a calibration under which even a gross jump goes unseen. ``heights`` go by ranked unit."""
-    peaks = np.concatenate([fold.statistic.peaks for fold in scorer.folds])
-    allowed = round(scorer.level * (len(peaks) + 1))
-    if np.isinf(peaks).sum() < allowed:
-        units, sensitivity = scorer.layout.units, Sensitivity(scorer, excerpts)
-        # A switch cannot jump far, and what stands still in a picture is the camera signal's to watch.
-        filmed = np.concatenate([[], *(own.features for own in scorer.layout.sensors.cameras)])
-        scenery = units.static & np.isin(units.columns, filmed)
-        moving = np.flatnonzero(~scorer.built_in["transition"].weights.switches & ~scenery)
-        tried = moving[:: -(-len(moving) // _MOST_TRIED) or 1]
-        seen = (sensitivity.catches(units.columns[[j]], "jump", _GROSS * units.scale[j], 0.5) for j in tried)
-        if not sensitivity.signals or sum(seen) >= len(tried) / 2:
-            return
-    folds = [fold for fold in scorer.folds for _ in fold.statistic.peaks]
-    blamed = []
-    for at in np.argsort(-peaks)[: min(allowed, 3)]:
-        what, step = _culprit(folds[at], given[ranked[at].episode], ranked[at], [*heights][at])
-        blamed.append(f"In episode {ranked[at].episode}, near step {ranked[at].first + step}, {what}.")
-    raise BlindCalibrationError(
-        f"This calibration is refused: it could not see even a jump of {_GROSS:g} standard deviations. "
-        f"{' '.join(blamed)} If that was a fault, repair or drop the episode. If it is normal, calibrate on "
-        "more episodes, raise alpha, or fit again with SafetyMonitor(ignore=[that sensor])."
-    )

@@ -9,7 +9,7 @@ import numpy as np
 
 from safeimitate.conformal import alarm_level, allowed_exceedances, required_size
 from safeimitate.episodes import Episode
-from safeimitate.monitor.data._excerpts import Unit
+from safeimitate.monitor.data._excerpts import Span
 
 _FEWEST_RANKED = 19
 FEWEST_TO_ADAPT, MOST_SPARED = 24, 400
@@ -20,9 +20,9 @@ _LONGEST_RUN = 256  # steps
 class Split(NamedTuple):
     """``ranked`` is in the order of recording. ``starts`` are first stretches, and ``tasks`` rank apart."""
 
-    spared: list[Unit]
-    ranked: list[Unit]
-    starts: list[Unit]
+    spared: list[Span]
+    ranked: list[Span]
+    starts: list[Span]
     tasks: list[str]
 
 
@@ -46,40 +46,40 @@ def ranked_count(n: int, alpha: float, confidence: float | None, eager: bool = F
     return _efficient(target, alpha, confidence)
 
 
-def _units(
+def _spans(
     recorded: Sequence[Episode], alpha: float, confidence: float | None, stretch: int
-) -> tuple[list[Unit], list[Unit]]:
-    """What the promise is about: those to split, and any first stretches."""
+) -> tuple[list[Span], list[Span]]:
+    """What the guarantee is about: those to split, and any first stretches."""
     kept = [index for index, episode in enumerate(recorded) if not episode.failed]
-    units = [
-        Unit(index, first, first + (stretch or len(recorded[index])))
+    spans = [
+        Span(index, first, first + (stretch or len(recorded[index])))
         for index in kept
         for first in (range(0, len(recorded[index]) - stretch + 1, stretch) if stretch else [0])
     ]
     what = f"stretches of {stretch} steps" if stretch else "calibration episodes"
     what += " that did not fail" * (len(kept) < len(recorded))
     fewest, remedy = required_size(alpha, confidence), "Collect more with si.rollout()"
-    if not stretch and len(kept) <= 3 and (length := sum(unit.end for unit in units) // (fewest + 3)) >= 10:
-        remedy += f". For long recordings, promise alpha per stretch with stretch={length} or less"
-    alarm_level(len(units), alpha, confidence, what=what, remedy=remedy)
-    starts = [unit for unit in units if stretch and not unit.first]
-    later = [unit for unit in units if unit.first]
-    return later if len(later) >= fewest else units, starts
+    if not stretch and len(kept) <= 3 and (length := sum(span.end for span in spans) // (fewest + 3)) >= 10:
+        remedy += f". For long recordings, guarantee alpha per stretch with stretch={length} or less"
+    alarm_level(len(spans), alpha, confidence, what=what, remedy=remedy)
+    starts = [span for span in spans if stretch and not span.first]
+    later = [span for span in spans if span.first]
+    return later if len(later) >= fewest else spans, starts
 
 
-def joined(stretches: Sequence[Unit]) -> list[Unit]:
+def joined(stretches: Sequence[Span]) -> list[Span]:
     """With neighbours joined, since slow signals need more than a short stretch to learn and to settle."""
-    runs: list[Unit] = []
-    for unit in sorted(stretches):
-        longest = min(_LONGEST_RUN, (unit.end - unit.first) * (len(stretches) // FEWEST_SPARED))
-        if runs and (runs[-1].episode, runs[-1].end) == unit[:2] and unit.end - runs[-1].first <= longest:
-            unit = unit._replace(first=runs.pop().first)
-        runs.append(unit)
+    runs: list[Span] = []
+    for span in sorted(stretches):
+        longest = min(_LONGEST_RUN, (span.end - span.first) * (len(stretches) // FEWEST_SPARED))
+        if runs and (runs[-1].episode, runs[-1].end) == span[:2] and span.end - runs[-1].first <= longest:
+            span = span._replace(first=runs.pop().first)
+        runs.append(span)
     return runs
 
 
 def _quotas(tasks: Counter, total: int, alpha: float, confidence: float | None) -> dict[str | None, int]:
-    """How many to rank of each task that gets a promise of its own, and under None of all the others."""
+    """How many to rank of each task that gets a guarantee of its own, and under None of all the others."""
     n, fewest = tasks.total(), required_size(alpha, confidence)
     enough = {task: count for task, count in tasks.most_common() if task is not None and count >= fewest}
     # Many tasks with barely enough episodes would leave the signals none to learn from.
@@ -109,17 +109,17 @@ def split(
     rng: np.random.Generator,
 ) -> Split:
     """An episode that starts where a demonstration did, from a ``familiar`` seed, is spared if it can be."""
-    units, starts = _units(recorded, alpha, confidence, stretch)
+    spans, starts = _spans(recorded, alpha, confidence, stretch)
     # Neighbouring stretches are alike, so of those the early ones teach and the late ones are ranked.
     if not stretch:
-        units = [units[i] for i in rng.permutation(len(units))]
-    units.sort(key=lambda unit: recorded[unit.episode].seed not in familiar)
-    tasks = [None if stretch else recorded[unit.episode].task for unit in units]
-    quotas = _quotas(Counter(tasks), ranked_count(len(units), alpha, confidence, eager), alpha, confidence)
-    ranked: set[Unit] = set()
+        spans = [spans[i] for i in rng.permutation(len(spans))]
+    spans.sort(key=lambda span: recorded[span.episode].seed not in familiar)
+    tasks = [None if stretch else recorded[span.episode].task for span in spans]
+    quotas = _quotas(Counter(tasks), ranked_count(len(spans), alpha, confidence, eager), alpha, confidence)
+    ranked: set[Span] = set()
     for group, quota in quotas.items():
-        own = [u for u, task in zip(units, tasks, strict=True) if (task if task in quotas else None) == group]
+        own = [u for u, task in zip(spans, tasks, strict=True) if (task if task in quotas else None) == group]
         ranked.update(own[len(own) - quota :])
-    spared = [unit for unit in units if unit not in ranked]
+    spared = [span for span in spans if span not in ranked]
     apart = [task for task in quotas if task is not None]
     return Split(spared, sorted(ranked), sorted({*starts} - {*spared}), apart)

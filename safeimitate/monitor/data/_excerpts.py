@@ -10,7 +10,7 @@ from safeimitate.models import Layout, Steps
 from safeimitate.storage import expect, expect_parts
 
 
-class Unit(NamedTuple):
+class Span(NamedTuple):
     """An episode, or a stretch of it."""
 
     episode: int

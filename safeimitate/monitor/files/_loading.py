@@ -12,7 +12,6 @@ from safeimitate.episodes import Episode
 from safeimitate.models import ClonedPolicy, Layout, Lazy, Response
 from safeimitate.monitor._settings import Settings
 from safeimitate.monitor.calibration._calibrate import Calibrated
-from safeimitate.monitor.calibration._cross_fit import CrossFitted
 from safeimitate.monitor.calibration._guarantee import Guarantee, Updates
 from safeimitate.monitor.data._excerpts import Excerpts
 from safeimitate.monitor.files._saving import NamedReading, same
@@ -20,6 +19,7 @@ from safeimitate.monitor.fitting._action_set import Reference
 from safeimitate.monitor.fitting._examples import Examples
 from safeimitate.monitor.fitting._fit import ALWAYS_FITTED, Fitted, no_clone
 from safeimitate.monitor.fitting._report import CLONE, FitReport
+from safeimitate.monitor.scoring._folds import CrossFitted
 from safeimitate.monitor.scoring._scorer import Scorer
 from safeimitate.monitor.updating._tracking import Tracking
 from safeimitate.monitor.updating._update import scales_of
@@ -60,11 +60,11 @@ _FIELDS = {
 }
 
 
-def _check_header(header: Mapping[str, Any], probe_size: int) -> None:
-    """``probe_size`` counts the numbers in the stored steps. It bounds the spaces, before they are built."""
+def _check_header(header: Mapping[str, Any], sample_size: int) -> None:
+    """``sample_size`` counts the numbers in the stored steps. It bounds the spaces, before they are built."""
     for name, kind in _FIELDS.items():
         require(name in header and conforms(header[name], kind), f"the header's {name!r}")
-    require(declared_size([header["observation_space"], header["action_space"]]) <= probe_size, "a space")
+    require(declared_size([header["observation_space"], header["action_space"]]) <= sample_size, "a space")
     cloned = CLONE in header["fit_report"]["errors"]
     require(len(header["inferred"]) == 2 and cloned == bool(header["action_space"]), "the header")
     signals = header["signals"] | header["silent"]
@@ -72,19 +72,19 @@ def _check_header(header: Mapping[str, Any], probe_size: int) -> None:
     require(len(signals) == len(header["signals"]) + len(header["silent"]), "a signal's name")
     require(len(header["readings"]) == header["scorers"], "a reading")
     require(
-        all(own["size"] <= max(probe_size, 128) for each in header["readings"] for own in each), "a reading"
+        all(own["size"] <= max(sample_size, 128) for each in header["readings"] for own in each), "a reading"
     )
     require(header["detector"] is None or header["signals"].get("state") is False, "the detector")
-    promise = header["guarantee"] and Guarantee(**header["guarantee"])
-    require(header["scorers"] == (1 + (promise.folds or 1) if promise else 1), "the number of scorers")
-    if promise:
-        steps = promise.level * (promise.ranked + 1)
-        require(0 < promise.level <= promise.alpha + 1e-9 <= 1 + 1e-9, "the guarantee's level")
+    guarantee = header["guarantee"] and Guarantee(**header["guarantee"])
+    require(header["scorers"] == (1 + (guarantee.folds or 1) if guarantee else 1), "the number of scorers")
+    if guarantee:
+        steps = guarantee.level * (guarantee.ranked + 1)
+        require(0 < guarantee.level <= guarantee.alpha + 1e-9 <= 1 + 1e-9, "the guarantee's level")
         require(steps > 0.5 and abs(steps - round(steps)) < 1e-6, "the guarantee's level")
-        require(promise.confidence is None or 0 < promise.confidence < 1, "the guarantee's confidence")
-        require(promise.episodes and promise.ranked and len(promise.lengths) == 3, "the guarantee")
-        require(promise.drift_p_value <= 1 and promise.novel_share <= 1, "the guarantee")
-        require(promise.stretch != 0 and promise.folds not in (0, 1), "the guarantee")
+        require(guarantee.confidence is None or 0 < guarantee.confidence < 1, "the guarantee's confidence")
+        require(guarantee.episodes and guarantee.ranked and len(guarantee.lengths) == 3, "the guarantee")
+        require(guarantee.drift_p_value <= 1 and guarantee.novel_share <= 1, "the guarantee")
+        require(guarantee.stretch != 0 and guarantee.folds not in (0, 1), "the guarantee")
 
 
 class _Loader:
@@ -121,10 +121,10 @@ class _Loader:
         self.actions = Actions.of(header["action_space"] and restore(header["action_space"]), inferred[1])
         parts = under(arrays, "probe.observations")
         observations = self.sensors.assemble([parts[str(index)] for index in range(len(parts))])
-        self.probe = Episode(observations, arrays["probe.actions"])
-        self.actions.encode(self.probe.actions)
+        self.sample = Episode(observations, arrays["probe.actions"])
+        self.actions.encode(self.sample.actions)
         if self.actions.absent:
-            self.probe = self.probe.replace(actions=None).excerpt(0, len(self.probe))
+            self.sample = self.sample.replace(actions=None).excerpt(0, len(self.sample))
         require(self.sensors.names == header["sensor_names"], "a sensor's name")
         if not same(self.sensors.encode(observations), arrays["probe.rows"]):
             require(kinds, "a stored observation")
@@ -143,14 +143,14 @@ class _Loader:
             signal, self.detector, self.header["drawn_seed"], None, arrays["detector.rows"]
         )
 
-    def _check_probe(self, signal: Any, stored: np.ndarray) -> None:
+    def _check_on_sample(self, signal: Any, stored: np.ndarray) -> None:
         what = f"signal {signal.name!r}" if isinstance(signal, OwnSignal) else "detector"
         remedy = (
             "Pass the same one: a detector with the same settings and seed, a signal as fitted "
             "(see monitor.signals)."
         )
         try:
-            found, stochastic = signal.probed(self.probe)
+            found, stochastic = signal.probed(self.sample)
         except Exception as error:  # the user's own code, whose failure is no sign of a damaged file
             raise ValueError(f"The {what} raised {error!r} on the stored steps. {remedy}") from error
         if not (found.shape == stored.shape if stochastic else same(found, stored)):
@@ -180,7 +180,7 @@ class _Loader:
         }
         for at, signal in enumerate(signals.values()):
             if isinstance(signal, DetectorState) or (last and not signal.compiled):
-                self._check_probe(signal, arrays[f"probe.{at}"])
+                self._check_on_sample(signal, arrays[f"probe.{at}"])
         scorer = Scorer(layout, clone, signals, built_in, silent=frozenset(silent))
         scorer = scorer.replace(names_states=header["names_states"] or not index)
         for signal in scorer.running.values():
@@ -220,7 +220,7 @@ class _Loader:
             examples,
             album,
             trained,
-            self.probe,
+            self.sample,
             seed,
             report,
             columns,
@@ -237,8 +237,8 @@ class _Loader:
         rankings = [(fold.statistic.ranking, fold.statistic.kinds) for fold in folds]
         found = {(len(own.scores), len(own.apart), own.stretch, kinds) for own, kinds in rankings}
         apart = guarantee.ranked if guarantee.tasks else guarantee.starts or 0
-        promised = guarantee.ranked / len(folds), apart, guarantee.stretch or 0
-        require(found == {(*promised, len(guarantee.kinds) or 1)}, "the guarantee")
+        stated = guarantee.ranked / len(folds), apart, guarantee.stretch or 0
+        require(found == {(*stated, len(guarantee.kinds) or 1)}, "the guarantee")
         scorer = CrossFitted.of(folds, guarantee.level) if guarantee.folds else folds[0]
         require(scorer.level == guarantee.level, "the guarantee")
         for prints in learned, seen:

@@ -13,10 +13,7 @@ from safeimitate.monitor.calibration._calibrate import Calibrated
 from safeimitate.monitor.fitting._fit import Fitted
 from safeimitate.signals import OwnSignal
 from safeimitate.spaces import describe, encoder_kinds
-from safeimitate.storage import (
-    flatten,
-    write_monitor,
-)
+from safeimitate.storage import flatten, write_monitor
 
 
 @dataclasses.dataclass
@@ -35,19 +32,19 @@ def same(found: np.ndarray, stored: np.ndarray) -> bool:
     )
 
 
-def _probes(signals: Mapping[str, Any], probe: Episode) -> dict[str, np.ndarray]:
+def _on_sample(signals: Mapping[str, Any], sample: Episode) -> dict[str, np.ndarray]:
     """What the signals that run in Python give on the stored steps, by their place."""
-    return {str(at): own.probed(probe)[0] for at, own in enumerate(signals.values()) if not own.compiled}
+    return {str(at): own.probed(sample)[0] for at, own in enumerate(signals.values()) if not own.compiled}
 
 
 def save(
     path: str | os.PathLike[str], settings: Settings, fitted: Fitted, calibrated: Calibrated | None
 ) -> None:
-    first, probe, (reference, errors) = fitted.scorer, fitted.probe, fitted.assessment()
+    first, sample, (reference, errors) = fitted.scorer, fitted.sample, fitted.assessment()
     sensors, actions = first.layout.sensors, first.layout.actions
     scorers = [first, *(calibrated.scorer.folds if calibrated else ())]
     last = scorers[-1]
-    observations = {str(index): part for index, part in enumerate(sensors.parts(probe.observations))}
+    observations = {str(index): part for index, part in enumerate(sensors.parts(sample.observations))}
     parts = {
         "gate": fitted.gate,
         "reference": reference,
@@ -57,8 +54,8 @@ def save(
     }
     parts["probe"] = {
         "observations": observations,
-        "actions": np.zeros((len(probe), 1)) if actions.absent else probe.actions,
-        "rows": sensors.encode(probe.observations),
+        "actions": np.zeros((len(sample), 1)) if actions.absent else sample.actions,
+        "rows": sensors.encode(sample.observations),
     }
     if fitted.response is not None:
         parts["response"] = fitted.response
@@ -70,12 +67,12 @@ def save(
             "layout": scorer.layout.to_arrays(),
             "clone": {} if actions.absent else scorer.clone().to_arrays(),
             "built_in": {name: signal.to_arrays() for name, signal in scorer.built_in.items()},
-            "probe": _probes(scorer.given, probe),
+            "probe": _on_sample(scorer.given, sample),
             "statistic": scorer.statistic.to_arrays() if scorer.signals else {},
         }
         for name, signal in scorer.signals.items():
             if index and isinstance(signal, OwnSignal):
-                (found, stochastic), kept = signal.probed(probe), scorers[1].signals[name].probed(probe)[0]  # type: ignore[attr-defined]
+                (found, stochastic), kept = signal.probed(sample), scorers[1].signals[name].probed(sample)[0]  # type: ignore[attr-defined]
                 if not (stochastic or same(found, kept)):
                     raise ValueError(
                         f"Cross-fitting made a different copy of the signal {name!r} for each fold, and load "

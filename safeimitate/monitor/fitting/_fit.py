@@ -43,6 +43,10 @@ _MOST_MEASURED = 100  # episodes; more would add time and no accuracy
 _FOR_RECORDS = 30  # episodes, if the held-out ones are fewer
 _PARTS, _SHORTEST_CUT = 10, 100  # one or two recordings are cut into parts, if one has this many steps
 _MOST_PROBE_VALUES = 1_000_000
+_NO_EXPLORATION = (
+    "The probes do not show what actions do: they have too few steps, or no exploration noise. So Recover "
+    "will not compensate for faulty actuators. Record some with si.rollout(env, policy, 20, noise=0.15)."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,17 +59,17 @@ class Fitted:
     examples: Examples
     album: Album  # of the examples
     trained: np.ndarray  # the demonstrations' fingerprints
-    probe: Episode  # a few steps, on which a user's own parts are checked after loading
+    sample: Episode  # a few steps, on which a user's own parts are checked after loading
     seed: int
     report: FitReport  # without the clone's errors
     columns: Columns  # the names by which later episodes' columns are put in order
     probes: Excerpts
     response: Response | None  # what actions do, if the probes tell
-    repairs: str = ""  # a warning on the demonstrations; not saved
+    warning: str = ""  # on the demonstrations and the probes; not saved
 
 
 def _held_out_count(n: int) -> int:
-    # Nine is the fewest with which action_set can promise its default α of 0.1.
+    # Nine is the fewest with which action_set can guarantee its default α of 0.1.
     return min(max(n // 5, 9 if n >= 30 else 1), _MOST_MEASURED)
 
 
@@ -160,7 +164,7 @@ class _Fit:
         )
         self.encoded += [self.encoded[index].excerpt(first, end) for index, first, end in parts]
         self.episodes = [episode for episode, _ in self.encoded]
-        self.probes = self._probes(probes)
+        self.probed, self.probes = bool(probes), self._probes(probes)
         for index in self.held_out:
             if not self.encoded[index].is_sound(self.layout.units):
                 raise ValueError(
@@ -290,7 +294,9 @@ class _Fit:
         numbers = [Encoded(None, steps) for _, steps in data.held_out]  # type: ignore[arg-type]
         examples = keep_examples(used, [steps for _, steps in self.numbers(used)], layout.units)
         shown = [episode.observations for episode in self.pick(examples.indices)]
-        probe = self.episodes[used[0]].excerpt(0, 8)
+        sample = self.episodes[used[0]].excerpt(0, 8)
+        probes = [steps for _, steps in self.probes]
+        response = train_response(layout, probes, data.steps[0], stream(self.seed, "response", 0))
         return Fitted(
             scorer,
             gate,
@@ -298,15 +304,13 @@ class _Fit:
             examples,
             Album.keep(self.sensors, shown, examples.lengths.tolist()),
             self.trained,
-            copy.deepcopy(probe.replace(observations=map_leaves(np.asarray, probe.observations))),
+            copy.deepcopy(sample.replace(observations=map_leaves(np.asarray, sample.observations))),
             self.seed,
             report,
             {"observations": self.sensors.names, **self.named} if self.sensors.plain else self.named,
             self._kept_probes(),
-            train_response(
-                layout, [steps for _, steps in self.probes], data.steps[0], stream(self.seed, "response", 0)
-            ),
-            self.repairs,
+            response,
+            " ".join(filter(None, [self.repairs, _NO_EXPLORATION * (self.probed and response is None)])),
         )
 
 

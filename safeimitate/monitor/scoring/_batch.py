@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from safeimitate._pinned import Stage, link
-from safeimitate.monitor.scoring._explanation import Alarm, explain, name_state
+from safeimitate.monitor.scoring._explanation import Alarm, explain
 from safeimitate.monitor.scoring._intake import HISTORY, Causes, buffers, take_in
+from safeimitate.monitor.scoring._state_blame import name_state
 from safeimitate.signals import OwnSignal
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ class Batch:
         previous: The actions that ran before them. `step` leaves the proposed ones here.
         verdicts: Each row's ``p_value``, ``statistic``, ``cause`` and ``sensor``, with -1 for none.
         names: The signal behind each cause.
-        covered: If the promise is only for some tasks: those. The first other one draws a warning.
+        covered: If the guarantee is only for some tasks: those. The first other one draws a warning.
         own: Per slot, the user's signals. If there are any, `supply` must be called before `step`.
     """
 
@@ -52,9 +53,8 @@ class Batch:
         scorer, layout, inputs, readings = self._scorer, self.layout, self._inputs, self.readings
         signals, values = scorer.running, scorer.values
         causes = Causes(
-            *np.array(
-                [[scorer.names.index(name) for name in CAUSES], [values.get(name, -1) for name in CAUSES]]
-            )
+            signal=np.array([scorer.names.index(name) for name in CAUSES]),
+            position=np.array([values.get(name, -1) for name in CAUSES]),
         )
         compiled = sum(len(own) for (name, _), own in scorer.positions.items() if not signals[name].compiled)
         fixed = layout.units, layout.plausible, layout.owners, causes
@@ -76,10 +76,8 @@ class Batch:
             naming = scorer.names.index("state"), scorer.names_states, known, layout.owners
             stages.append(Stage(name_state, (*naming, inputs, self._memory, self._gaps, self.verdicts)))
         out, kernels = self.verdicts, [stage for stage in stages if isinstance(stage, Stage)]
-        self._linked = (
-            [*filter(callable, stages)],
-            link(kernels, (out.p_value, out.statistic, out.cause, out.sensor)),
-        )
+        in_python = [stage for stage in stages if not isinstance(stage, Stage)]
+        self._linked = in_python, link(kernels, (out.p_value, out.statistic, out.cause, out.sensor))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_linked"}
@@ -97,10 +95,8 @@ class Batch:
         for fitted, signal in self.own[slot]:
             if first:
                 signal.reset()
-            values, at = (
-                fitted.numbers(signal.step(observation, action, executed)),
-                self._scorer.values[fitted.name],
-            )
+            values = fitted.numbers(signal.step(observation, action, executed))
+            at = self._scorer.values[fitted.name]
             self.readings[slot, at : at + len(values)] = values
 
     def set_task(self, slot: int, task: object) -> None:
@@ -109,8 +105,8 @@ class Batch:
         if index < 0 and task is not None and self.covered:
             known, self.covered = ", ".join(map(repr, self.covered[:10])), ()
             warnings.warn(
-                f"The task {task!r} was not in the calibration, so it is judged leniently, with no promise. "
-                f"The tasks there include {known}.",
+                f"The task {task!r} was not in the calibration, so it is judged leniently, with no "
+                f"guarantee. The tasks there include {known}.",
                 stacklevel=4,
             )
 
@@ -143,9 +139,9 @@ class Batch:
         self._memory.p_values[slot], self._memory.blame[slot] = 1.0, -1
         self._explained.pop(slot, None)
 
-    @property
-    def _speakers(self) -> list["Batch"]:
-        return [self]
+    def _alarms(self, slot: int) -> list[Alarm | None]:
+        """One per fold."""
+        return [self.alarm(slot)]
 
     def alarm(self, slot: int) -> Alarm | None:
         """What was noted when the slot's alarm came, if it is on."""
@@ -161,7 +157,7 @@ class Batch:
             cause, sensor = self._memory.blame[slot].tolist()
             if cause < 0 or self._history.fresh[slot]:
                 return None
-            self._explained[slot], _ = explain([own.alarm(slot) for own in self._speakers], cause, sensor)
+            self._explained[slot], _ = explain(self._alarms(slot), cause, sensor)
         return self._explained[slot]
 
     def recent(self, slot: int) -> tuple[np.ndarray, np.ndarray]:

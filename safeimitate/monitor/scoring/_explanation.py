@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from safeimitate._compile import inlined
-from safeimitate.monitor.scoring._phrases import YIELDS, Phrase, phrase
+from safeimitate.monitor.scoring._phrases import PLAINER, Phrase, phrase
 from safeimitate.signals import OwnSignal
 from safeimitate.statistic import CALM
 
@@ -17,32 +16,6 @@ _MOST_NAMED = 3
 _NEARLY = 0.5  # of the alarm's height
 _MOST_RISING = 0.6  # of a channel's span
 _COMPARABLE = 0.6  # of the blamed sensor's height, or its gap to the nearest state, for another to be named
-
-
-@inlined
-def name_state(arguments: tuple, count: int) -> None:
-    """At a state alarm, keep the gaps to the nearest landmark, and blame the sensor with the widest."""
-    signal, blames, (low, high, landmarks), owners, inputs, memory, gaps, out = arguments
-    for row in range(count):
-        if out.cause[row] != signal or out.sensor[row] >= 0:
-            continue
-        slot, state = inputs.slot[row], inputs.states[row]
-        if memory.alarm[slot, 0] == inputs.step[row] and memory.alarm[slot, 1] >= 0:
-            own, nearest, least, widest = gaps[slot], 0, np.inf, 0
-            for j in range(len(own)):
-                own[j] = state[j] - min(max(state[j], low[j]), high[j])
-            for at in range(landmarks.shape[1]):
-                total = 0.0
-                for j in range(len(own)):
-                    # Not squared, so that a faulty sensor does not drag the sound ones to another landmark.
-                    total += abs(own[j] - landmarks[j, at])
-                if total < least:
-                    nearest, least = at, total
-            for j in range(len(own)):
-                own[j] -= landmarks[j, nearest]
-                widest = j if abs(own[j]) > abs(own[widest]) else widest
-            memory.blame[slot, 1] = owners[widest] if blames else -1
-        out.sensor[row] = memory.blame[slot, 1]
 
 
 def _listed(names: Sequence[str]) -> str:
@@ -85,15 +58,16 @@ class Alarm(NamedTuple):
         kind = "camera" if sensor in self._cameras else "sensor"
         return f"the {kind} {self.scorer.layout.sensors.names[self._cameras.get(sensor, sensor)]}"
 
-    def _telling(self) -> "Alarm":
+    def _plainer(self) -> "Alarm":
         """With a channel that says more of the change, if the same sensor has one that is nearly as high."""
         scorer, channels = self.scorer, self.scorer.statistic.channels
         signal, reading, _ = self._reading()
-        plainer = [scorer.positions.get((signal, name), ()) for name in YIELDS.get((signal, reading), ())]
-        own = np.isin(channels.position, [at for place in plainer for at in place])
-        heights = np.where(own & (channels.sensor == self.sensor), self.heights, -np.inf)
-        high = heights.max() > max(_NEARLY * self.heights[self.channel], CALM)
-        return self._replace(channel=int(heights.argmax())) if high else self
+        places = [scorer.positions.get((signal, name), ()) for name in PLAINER.get((signal, reading), ())]
+        best, least = self.channel, max(_NEARLY * self.heights[self.channel], CALM)
+        for c in (channels.sensor == self.sensor).nonzero()[0].tolist() if places else ():
+            if self.heights[c] > least and any(int(channels.position[c]) in place for place in places):
+                best, least = c, self.heights[c]
+        return self._replace(channel=best)
 
     def _reading(self) -> tuple[str, str, int]:
         """The channel's signal, reading and member."""
@@ -113,12 +87,12 @@ class Alarm(NamedTuple):
         """When the channel was last calm, less the time that its average took to rise that far."""
         statistic, c = self.scorer.statistic, self.channel
         channels, (edges, offset, width) = statistic.channels, statistic.scales
-        phase = np.searchsorted(edges, self.step, "right")
+        phase = edges.searchsorted(self.step, "right")
         calm = offset[phase, c] + CALM * width[min(self.stratum, len(width) - 1), phase, c]
         level, risen = abs(self.levels[c]), self.step - self.calm[c]
         span = 1 / channels.rate[c] + 1 / channels.smoothing[c] - 2
         rising = min(risen * calm / (level - calm), _MOST_RISING * span) if level > calm > 0 else 0.0
-        return int(np.clip(round(self.calm[c] + 1 - max(rising - 1, 0) - lag), 0, self.step))
+        return min(max(round(float(self.calm[c] + 1 - max(rising - 1, 0) - lag)), 0), self.step)
 
     def _states(self) -> str:
         owners, sizes = self.scorer.layout.owners, np.abs(self.gaps)
@@ -133,9 +107,10 @@ class Alarm(NamedTuple):
     def _others(self) -> str:
         statistic, names = self.scorer.statistic, self.scorer.layout.sensors.names
         excess = self.heights - statistic.rule.critical[self.stratum, statistic.channels.kind]
-        over = np.flatnonzero((excess > 0) & (self.heights >= _COMPARABLE * self.heights[self.channel]))
-        sensors = [self.sensor, *statistic.channels.sensor[over[np.argsort(-excess[over])]].tolist()]
-        _, *rest = dict.fromkeys(self._cameras.get(at, at) for at in sensors)
+        over = ((excess > 0) & (self.heights >= _COMPARABLE * self.heights[self.channel])).nonzero()[0]
+        sensors = [self.sensor, *statistic.channels.sensor[over[(-excess[over]).argsort()]].tolist()]
+        cameras = self._cameras
+        _, *rest = dict.fromkeys(cameras.get(at, at) for at in sensors)
         others = [names[at] for at in rest if at >= 0]
         # One wrong reading spoils the forecasts of sound sensors too, so these are not called faulty.
         return f"; it also shows in {_listed(others)}" if others else ""
@@ -153,7 +128,7 @@ class Alarm(NamedTuple):
         """The sentence, and the step at which the change is estimated to have begun."""
         if self.channel < 0:
             return f"At step {self.step}, {self._not_finite()} is NaN, infinite or out of range.", self.step
-        return self._telling()._in_words()
+        return self._plainer()._in_words()
 
     def _in_words(self) -> tuple[str, int]:
         (text, lag), member = self._phrase(), self._reading()[2]
@@ -161,13 +136,13 @@ class Alarm(NamedTuple):
         up, high, more = ("down", "low", "less") if down else ("up", "high", "more")
         sensor = self._name(self.sensor) if self.sensor >= 0 else ""
         text = text.format(sensor=sensor, member=member, up=up, high=high, more=more)
-        stately = self.scorer.running[self.scorer.names[self.cause]] is self.scorer.built_in["state"]
+        is_state = self.scorer.running[self.scorer.names[self.cause]] is self.scorer.built_in["state"]
         onset = self._onset(lag)
         since = f"Since {'about ' * (onset < self.step)}step {onset}"
-        return f"{since}, {text}{self._states() if stately else self._others()}.", onset
+        return f"{since}, {text}{self._states() if is_state else self._others()}.", onset
 
 
 def explain(alarms: Iterable[Alarm | None], cause: int, sensor: int) -> tuple[str, int]:
-    """With cross-fitting each fold has its own alarm. The first with the verdict's blame speaks."""
+    """With cross-fitting each fold has its own alarm. The earliest with the verdict's blame counts."""
     fitting = (own for own in alarms if own is not None and (own.cause, own.sensor) == (cause, sensor))
     return min(fitting, key=lambda own: own.step).explain()

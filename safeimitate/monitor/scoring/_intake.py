@@ -29,16 +29,32 @@ class Causes(NamedTuple):
 
 
 def buffers(layout: Layout, slots: int, rows: int) -> tuple[History, Inputs]:
-    d, a = len(layout.owners), layout.actions.size
-    steps, known = np.zeros((2, slots), np.int64)
-    rings = np.zeros((slots, HISTORY, d)), np.zeros((slots, HISTORY, a))
-    history = History(steps, np.ones(slots, bool), known, np.zeros((slots, d)), *rings)
-    slot, step, seen = np.zeros((3, rows), np.int64)
-    slot[:slots] = range(slots)
-    shapes = [(d,), (d,), (a,), (a,), *[(3, layout.units.action_features)] * 2]
-    numbers = (np.zeros((rows, *shape)) for shape in shapes)
-    fields = slot, np.zeros((rows, layout.sensors.size)), step, *np.ones((2, rows), bool), seen, *numbers
-    return history, Inputs._make((*fields, np.full(rows, -1), np.zeros((rows, layout.extras.size))))
+    d, a, features = len(layout.owners), layout.actions.size, layout.units.action_features
+    history = History(
+        steps=np.zeros(slots, np.int64),
+        fresh=np.ones(slots, bool),
+        known=np.zeros(slots, np.int64),
+        plausible=np.zeros((slots, d)),
+        states=np.zeros((slots, HISTORY, d)),
+        controls=np.zeros((slots, HISTORY, a)),
+    )
+    inputs = Inputs(
+        slot=np.pad(np.arange(slots), (0, rows - slots)),
+        observations=np.zeros((rows, layout.sensors.size)),
+        step=np.zeros(rows, np.int64),
+        fresh=np.ones(rows, bool),
+        latched=np.ones(rows, bool),
+        known=np.zeros(rows, np.int64),
+        states=np.zeros((rows, d)),
+        plausible=np.zeros((rows, d)),
+        proposed=np.zeros((rows, a)),
+        executed=np.zeros((rows, a)),
+        mean=np.zeros((rows, 3, features)),
+        variance=np.zeros((rows, 3, features)),
+        task=np.full(rows, -1),
+        extras=np.zeros((rows, layout.extras.size)),
+    )
+    return history, inputs
 
 
 @disjoint
@@ -67,12 +83,8 @@ def take_in(arguments: tuple, count: int) -> None:
     units, bounds, owners, causes, history, inputs, proposed, previous, readings, compiled, out = arguments
     for row in range(count):
         slot = inputs.slot[row]
-        step, fresh, state, plausible = (
-            history.steps[slot],
-            history.fresh[slot],
-            inputs.states[row],
-            history.plausible[slot],
-        )
+        step, fresh = history.steps[slot], history.fresh[slot]
+        state, plausible = inputs.states[row], history.plausible[slot]
         if fresh:
             history.known[slot], plausible[:] = 0, 0.0
         own = readings[row, compiled:]

@@ -78,7 +78,7 @@ _PHRASES: dict[str, dict[str, Phrase]] = {
 }
 
 # A drift also makes these readings rise, and is the plainer thing to say.
-YIELDS = {
+PLAINER = {
     ("transition", reading): ("clipped", "weighted") for reading in ("along", "size", "smooth", "joint")
 }
 

@@ -158,8 +158,8 @@ class Tracker:
             self.left_out[GROSS] += 1
         else:
             error = self._score(reaches, self._deployed) > 1
-            untold = score > 1 and (cut_short | (self._jumps & (reaches > self.growth)))
-            self._waiting.append((np.where(untold, np.float32(0), reaches), error))
+            ignored = score > 1 and (cut_short | (self._jumps & (reaches > self.growth)))
+            self._waiting.append((np.where(ignored, np.float32(0), reaches), error))
             if score <= 1:  # so those before it began no lasting fault
                 self._admit(len(self._waiting) - 1)
             elif len(self._waiting) > _RECENT:
@@ -167,10 +167,13 @@ class Tracker:
         return score <= 1 and not self._holding
 
     def result(self) -> Tracking:
-        rows = np.array([reaches for reaches, _ in self._waiting], np.float32).reshape(
-            -1, self._level.shape[1]
-        )
-        errors, alarms = np.array([error for _, error in self._waiting], bool), np.array(self._alarms, bool)
-        return Tracking(
-            *self._first[:2], self._window, rows, self._recent, errors, alarms, self._margin, self._holding
+        waiting = np.array([reaches for reaches, _ in self._waiting], np.float32)
+        return self._first._replace(
+            window=self._window,
+            waiting=waiting.reshape(-1, self._window.shape[1]),
+            recent=self._recent,
+            errors=np.array([error for _, error in self._waiting], bool),
+            alarms=np.array(self._alarms, bool),
+            margin=self._margin,
+            holding=self._holding,
         )

@@ -10,13 +10,13 @@ import numpy as np
 from safeimitate.episodes import Episode, naming
 from safeimitate.models import Encoded, Steps, encode
 from safeimitate.monitor.calibration._calibrate import Calibrated
-from safeimitate.monitor.calibration._cross_fit import CrossFitted
 from safeimitate.monitor.calibration._guarantee import Updates
-from safeimitate.monitor.calibration._sensitivity import keep_excerpts
+from safeimitate.monitor.calibration._sensitivity import EXCERPTS, keep_excerpts
 from safeimitate.monitor.data._columns import in_order_all
-from safeimitate.monitor.data._excerpts import Excerpts, Unit
+from safeimitate.monitor.data._excerpts import Excerpts, Span
 from safeimitate.monitor.data._provenance import fingerprint
 from safeimitate.monitor.fitting._fit import Fitted
+from safeimitate.monitor.scoring._folds import CrossFitted
 from safeimitate.monitor.scoring._peaks import peaks_of
 from safeimitate.monitor.scoring._scorer import Scorer
 from safeimitate.monitor.updating._tracking import REMEMBERED, Tracker, Tracking
@@ -25,7 +25,6 @@ from safeimitate.statistic import Scales, Statistic, steepen
 FAILED, BROKEN, SHORT = "failed", "held a value that is not finite", "ended within their first stretch"
 _LEAST_REACH = 0.25  # heights; a threshold at or under 0 gives no unit
 _MOST_MOVED, _LEAST_MOVE = 8, 1.005
-_EXCERPTS = 10
 
 
 def _alarm_heights(statistic: Statistic) -> np.ndarray:
@@ -71,8 +70,8 @@ class _Fold:
     def scales(self, growth: np.ndarray) -> Scales:
         """Under which each channel alarms at this reach."""
         edges, offset, width = self.first
-        lift = (growth - 1) * (self._unit - self._critical)[-1] * width[-1]
-        return Scales(edges, offset + lift, width * growth)
+        rise = (growth - 1) * (self._unit - self._critical)[-1] * width[-1]
+        return Scales(edges, offset + rise, width * growth)
 
     def grown(self, growth: np.ndarray) -> Scorer:
         statistic = dataclasses.replace(self.scorer.statistic, scales=self.scales(growth))
@@ -114,7 +113,7 @@ class _Offer(NamedTuple):
     fingerprint: tuple[int, int]
     reaches: np.ndarray | str
     cut_short: bool = False
-    place: Unit = Unit(0, 0, 0)
+    place: Span = Span(0, 0, 0)
 
 
 def _offers(folds: Sequence[_Fold], whole: Encoded, known: set[tuple[int, int]]) -> Iterator[_Offer]:
@@ -133,7 +132,7 @@ def _offers(folds: Sequence[_Fold], whole: Encoded, known: set[tuple[int, int]])
                 break  # a recording that is still growing will bring this stretch again
             reaches = BROKEN if any(each is None for each in found) else np.concatenate(found)  # type: ignore[arg-type]
             mark = fingerprint(whole.excerpt(first, end)) if length else mark
-            yield _Offer(mark, reaches, cut_short, Unit(0, first, end))
+            yield _Offer(mark, reaches, cut_short, Span(0, first, end))
 
 
 def _fresh(
@@ -148,13 +147,13 @@ def _fresh(
     return list(fresh.values())
 
 
-def _excerpts(calibrated: Calibrated, quiet: Sequence[tuple[Encoded, Unit]], turn: int) -> Excerpts:
+def _excerpts(calibrated: Calibrated, quiet: Sequence[tuple[Encoded, Span]], turn: int) -> Excerpts:
     """The latest, so that the sensitivity is that of today's machine. They take turns at early and late."""
     layout, parts = calibrated.scorer.layout, calibrated.excerpts.parts
-    for at, (encoded, unit) in enumerate(quiet[-_EXCERPTS:], turn):
-        choices = keep_excerpts(layout, [encoded], [unit] * _EXCERPTS).parts
-        parts += choices[at % _EXCERPTS :][:1]
-    return Excerpts.of(layout, parts[-_EXCERPTS:])
+    for at, (encoded, span) in enumerate(quiet[-EXCERPTS:], turn):
+        choices = keep_excerpts(layout, [encoded], [span] * EXCERPTS).parts
+        parts += choices[at % EXCERPTS :][:1]
+    return Excerpts.of(layout, parts[-EXCERPTS:])
 
 
 def _moved(folds: Sequence[_Fold], growths: Sequence[np.ndarray]) -> tuple[dict[str, float], float]:
@@ -170,7 +169,7 @@ def update(
     fitted: Fitted, calibrated: Calibrated, episodes: list[Episode]
 ) -> tuple[Calibrated, Counter[str]]:
     """The new calibration, and how many episodes were left out this time, by reason."""
-    scorer, promise, layout = calibrated.scorer, calibrated.guarantee, calibrated.scorer.layout
+    scorer, guarantee, layout = calibrated.scorer, calibrated.guarantee, calibrated.scorer.layout
     tracking = calibrated.tracking or Tracking.of(*scales_of(scorer))
     starts = np.cumsum([0, *(len(fold.statistic.channels.rate) for fold in scorer.folds)])
     folds = [
@@ -192,7 +191,7 @@ def update(
     channels = [fold.statistic.channels for fold in scorer.folds]
     movable = np.concatenate([own.relative for own in channels])
     jumps = np.concatenate([own.signed & (own.rate == 1) for own in channels])
-    tracker, quiet = Tracker(tracking, promise.alpha, starts[:-1], movable, jumps), []
+    tracker, quiet = Tracker(tracking, guarantee.alpha, starts[:-1], movable, jumps), []
     for offer, index in fresh:
         if isinstance(offer.reaches, str):
             tracker.left_out[offer.reaches] += 1
@@ -201,7 +200,7 @@ def update(
     tracking, growths = tracker.result(), np.split(tracker.growth, starts[1:-1])
     grown = [fold.grown(growth) for fold, growth in zip(folds, growths, strict=True)]
 
-    before = promise.updates or Updates()
+    before = guarantee.updates or Updates()
     updates = Updates(
         before.taken + tracker.taken,
         before.alarmed + tracker.alarmed,
@@ -216,5 +215,5 @@ def update(
         seen=np.concatenate([calibrated.seen, marks])[-REMEMBERED:],
         tracking=tracking,
     )
-    scorer = CrossFitted.of(grown, scorer.level) if promise.folds else grown[0]
+    scorer = CrossFitted.of(grown, scorer.level) if guarantee.folds else grown[0]
     return changed.changed(scorer, updates=updates), tracker.left_out

@@ -35,11 +35,8 @@ class Run(ControlLoop):
 
     def _view(self) -> None:
         batch = self.batch
-        self._observation, self._proposed, self._previous = (
-            batch.observations[0],
-            batch.proposed[0],
-            batch.previous[0],
-        )
+        self._observation = batch.observations[0]
+        self._proposed, self._previous = batch.proposed[0], batch.previous[0]
         self._write_observation, self._write_action = batch.layout.sensors.write, batch.layout.actions.write
         self._reads_extras = bool(batch.layout.extras.size)
 

@@ -10,6 +10,7 @@ from safeimitate.episodes import Episode
 from safeimitate.models import Encoded, encode
 from safeimitate.monitor.scoring._explanation import explain
 from safeimitate.monitor.scoring._scorer import Scorer
+from safeimitate.monitor.verdicts._plot import plot_trace
 from safeimitate.monitor.verdicts._run import verdict
 
 
@@ -67,8 +68,6 @@ class Trace:
             **options: ``onset`` marks the step at which a known fault begins. ``figure`` draws into your own,
                 such as ``plt.figure()`` for a window. There are also ``title`` and ``dpi``.
         """
-        from safeimitate.monitor.verdicts._plot import plot_trace
-
         return plot_trace(self, path, **options)
 
 
