@@ -7,7 +7,7 @@ import inspect
 import os
 import tempfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -23,7 +23,7 @@ _OPTIONS = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "
 
 def _stamp(namespace: dict[str, Any]) -> int:
     """A checksum of all that can be compiled into a kernel of the module with these globals."""
-    files, facts = {__file__, namespace["__file__"]}, []
+    files, facts = {__file__, namespace["__file__"]}, [namespace["__name__"]]
     for value in namespace.values():
         if is_jitted(value):
             facts.append(value.py_func.__qualname__)  # which ends in that kernel's own stamp
@@ -97,16 +97,22 @@ class _DisjointCompiler(_PartCompiler):
         return super().compile_extra(function)
 
 
+@contextlib.contextmanager
+def no_collection() -> Iterator[None]:
+    """Pause garbage collection. Compiling makes millions of objects, and each collection would walk them."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
 class _Compiler(compiler.Compiler):
     def compile_extra(self, function: Any) -> Any:
-        # Compiling makes millions of objects, and each collection would also walk those of the program.
-        collecting = gc.isenabled()
-        gc.disable()
-        try:
+        with no_collection():
             return super().compile_extra(function)
-        finally:
-            if collecting:
-                gc.enable()
 
 
 class _Callee(registry.CPUDispatcher):
@@ -146,8 +152,17 @@ class _CacheImpl(caching.CompileResultCacheImpl):
 class _Cache(caching.FunctionCache):
     _impl_class = _CacheImpl
 
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # an entry that is cut short, or names a class of another release, is a miss
+            with contextlib.suppress(OSError):
+                self.flush()
+            return None
+
     def save_overload(self, signature: Any, result: Any) -> None:
-        with contextlib.suppress(OSError):  # a full or read-only disk must not stop the monitor
+        # A full or read-only disk must not stop the monitor, nor a damaged entry that it could not replace.
+        with contextlib.suppress(Exception):
             super().save_overload(signature, result)
 
 

@@ -6,7 +6,9 @@ written once to a table of addresses and shapes, and Python keeps them alive.
 
 import functools
 import itertools
+import logging
 import pkgutil
+import sys
 import weakref
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -20,11 +22,12 @@ from numba.core import types
 from numba.extending import NativeValue, intrinsic, models, register_model, unbox
 from numba.np.arrayobj import populate_array
 
-from safeimitate._compile import NotCompiledError, cache_folder, callback, inlined, kernel
+from safeimitate._compile import NotCompiledError, cache_folder, callback, inlined, kernel, no_collection
 from safeimitate._processes import shared_out
 
 _WORD = ir.IntType(64)
 _FEWEST_SHARED = 4  # stages to compile; fewer do not repay the start of another process
+_COMPILING = "safeimitate is compiling its kernels for this machine, which takes 10 to 30 seconds."
 
 
 class Stage(NamedTuple):
@@ -169,8 +172,13 @@ def _compile_missing(stages: Sequence[Stage], pins: Sequence[tuple[Any, np.ndarr
         except NotCompiledError:
             if function.__module__.startswith("safeimitate."):
                 jobs.append((len(table), (f"{function.__module__}:{function.__name__}", key)))
-    if len(jobs) >= _FEWEST_SHARED and cache_folder():
-        shared_out(_compile_named, jobs)
+    if len(jobs) < _FEWEST_SHARED:
+        return
+    # A warning shows without any setup, which suits only a person who is waiting.
+    watched = "ipykernel" in sys.modules or getattr(sys.stderr, "isatty", bool)()
+    logging.getLogger("safeimitate").log(logging.WARNING if watched else logging.INFO, _COMPILING)
+    if cache_folder():
+        shared_out(_compile_named, [job for _, job in sorted(jobs, key=lambda job: -job[0])])
 
 
 @intrinsic
@@ -201,11 +209,12 @@ def link(stages: Sequence[Stage], results: tuple = _NO_RESULTS) -> Callable[[int
     than to index them. Each stage is compiled apart, so a new choice of signals costs no new compilation.
     """
     pins = [_pin(stage) for stage in stages]
-    _compile_missing(stages, pins)
-    addresses = [
-        (_address(stage.function, key), table.ctypes.data)
-        for stage, (key, table) in zip(stages, pins, strict=True)
-    ]
+    with no_collection():
+        _compile_missing(stages, pins)
+        addresses = [
+            (_address(stage.function, key), table.ctypes.data)
+            for stage, (key, table) in zip(stages, pins, strict=True)
+        ]
     whole = Stage(_run, (np.array(addresses, np.uintp), results))
     key, table = _pin(whole)
     linked = functools.partial(_entry(_run).compile(_signature(key)), table.ctypes.data)

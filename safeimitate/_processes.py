@@ -9,12 +9,15 @@ import os
 import pickle
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 _MOST = 4  # processes; the longest job takes a quarter of the time or more
+# A worker is too short-lived to need garbage collection, or an orderly end.
 _SERVE = (
-    "import pickle, sys; function, jobs = pickle.load(sys.stdin.buffer); [function(*job) for job in jobs]"
+    "import gc, os, pickle, sys; gc.disable(); work, *arguments = pickle.load(sys.stdin.buffer); "
+    "work(*arguments); os._exit(0)"
 )
 
 
@@ -28,34 +31,42 @@ def _cores() -> int:
     )
 
 
-def shared_out(function: Callable[..., None], jobs: Sequence[tuple[float, tuple]]) -> None:
-    """Try to call ``function`` for each (cost, arguments), here or in another process.
+def _work(function: Callable[..., None], jobs: Sequence[tuple], claims: str) -> None:
+    """Do the jobs that no other process has claimed. Only one can make a folder."""
+    for index, arguments in enumerate(jobs):
+        try:
+            os.mkdir(os.path.join(claims, str(index)))
+        except OSError:
+            continue
+        function(*arguments)
 
-    It is to fill a cache, so what another process leaves undone is no error.
+
+def _stop(process: subprocess.Popen) -> None:
+    process.kill()
+    process.wait()
+
+
+def shared_out(function: Callable[..., None], jobs: Sequence[tuple]) -> None:
+    """Try to call ``function`` with each job's arguments, in whichever process is free. Give long ones first.
+
+    It is to fill a cache, so what is left undone is no error.
     """
-    shares: list[list[tuple]] = [[] for _ in range(min(_cores(), len(jobs)))]
-    costs = [0.0] * len(shares)
-    for cost, arguments in sorted(jobs, key=lambda job: -job[0]):
-        least = costs.index(min(costs))
-        shares[least].append(arguments)
-        costs[least] += cost
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in sys.path)}
-    command, quiet, started = [sys.executable, "-P", "-c", _SERVE], subprocess.DEVNULL, []
-    try:
-        for share in shares[1:]:
+    command, quiet, workers = [sys.executable, "-P", "-c", _SERVE], subprocess.DEVNULL, []
+    with contextlib.ExitStack() as stack:
+        try:
+            claims = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        except OSError:
+            return
+        for _ in range(min(_cores(), len(jobs)) - 1):
             with contextlib.suppress(OSError):
-                started.append(
-                    subprocess.Popen(
-                        command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, env=environment
-                    )
+                worker = subprocess.Popen(
+                    command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, env=environment
                 )
-                with started[-1].stdin as pipe:  # type: ignore[union-attr]
-                    pickle.dump((function, share), pipe)
-        for arguments in shares[0]:
-            function(*arguments)
-        for process in started:
-            process.wait()
-    finally:
-        for process in started:
-            process.kill()
-            process.wait()
+                stack.callback(_stop, worker)
+                workers.append(worker)
+                with worker.stdin as pipe:  # type: ignore[union-attr]
+                    pickle.dump((_work, function, jobs, claims), pipe)
+        _work(function, jobs, claims)
+        for worker in workers:
+            worker.wait()

@@ -8,10 +8,13 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import FunctionType
 
+import numba
 import pytest
 
 import safeimitate as si
+from safeimitate._compile import kernel
 from tests.fixtures import toy
 
 PACKAGE = Path(si.__file__).parent
@@ -199,6 +202,23 @@ def test_the_disk_cache_notices_a_change_in_another_file(tmp_path):
     assert value_and_cache_hits() == "200 0"
     (tmp_path / "sizes.py").write_text("SIZE = 30")
     assert value_and_cache_hits() == "6000 0"
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_a_damaged_cache_entry_is_compiled_again_and_replaced(tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+
+    def value_and_cache_hits():
+        def double(x):
+            return 2 * x
+
+        compiled = kernel(FunctionType(double.__code__, {"__file__": __file__, "__name__": __name__}))
+        return compiled(4), sum(compiled.stats.cache_hits.values())
+
+    assert value_and_cache_hits() == (8, 0)
+    (entry,) = tmp_path.rglob(f"*.{suffix}")
+    entry.write_bytes(entry.read_bytes()[:-40])
+    assert [value_and_cache_hits(), value_and_cache_hits()] == [(8, 0), (8, 1)]
 
 
 def test_the_disk_cache_is_found_again_by_every_process():

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -76,10 +77,22 @@ def test_it_refuses_what_would_leave_work_for_later(run, monkeypatch):
     assert "Cannot write machine code" in run("compile", 2).output
 
 
+def make_or_fail(folder, parent):
+    """A worker makes its folder and then fails. The parent waits until that has happened."""
+    folder.mkdir()
+    if os.getpid() != parent:
+        (folder.parent / "worker").touch()
+        raise RuntimeError
+    for _ in range(1200 * (_processes._cores() > 1)):
+        if (folder.parent / "worker").exists():
+            break
+        time.sleep(0.05)
+
+
 @pytest.mark.parametrize("cores", [1, 2])
-def test_jobs_are_shared_out_and_another_process_may_fail(tmp_path, monkeypatch, cores):
+def test_each_job_is_done_once_and_another_process_may_fail(tmp_path, monkeypatch, cores):
     monkeypatch.setattr(_processes, "_cores", lambda: cores)
     folders = [tmp_path / name for name in "abc"]
-    jobs = [(cost, (folder,)) for cost, folder in zip((5, 2, 1), folders, strict=True)]
-    _processes.shared_out(os.mkdir, jobs + [(0, (tmp_path / "no" / "such",))] * (cores - 1))
+    _processes.shared_out(make_or_fail, [(folder, os.getpid()) for folder in folders])
     assert all(folder.is_dir() for folder in folders)
+    assert (tmp_path / "worker").exists() == (cores > 1)

@@ -114,7 +114,10 @@ def test_refusals_and_interrupts_leave_the_monitor_as_it_was(tmp_path):
     ):
         with pytest.raises(ValueError, match=message):
             call()
-    for last, call in (("_fitting.keep_examples", monitor.fit), ("_calibration.describe", monitor.calibrate)):
+    for last, call in (
+        ("fitting._fit.keep_examples", monitor.fit),
+        ("calibration._calibrate.describe", monitor.calibrate),
+    ):
         interrupt = mock.patch(f"safeimitate.monitor.{last}", side_effect=KeyboardInterrupt)
         with toy.hasty(), interrupt, pytest.raises(KeyboardInterrupt):
             call(good)

@@ -76,7 +76,7 @@ class Batch:
             naming = scorer.names.index("state"), scorer.names_states, known, layout.owners
             stages.append(Stage(name_state, (*naming, inputs, self._memory, self._gaps, self.verdicts)))
         out, kernels = self.verdicts, [stage for stage in stages if isinstance(stage, Stage)]
-        in_python = [stage for stage in stages if not isinstance(stage, Stage)]
+        in_python = [*filter(callable, stages)]
         self._linked = in_python, link(kernels, (out.p_value, out.statistic, out.cause, out.sensor))
 
     def __getstate__(self) -> dict[str, Any]:
