@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from safeimitate.assurance._certificate import Certificate, simultaneous
-from safeimitate.assurance._checks import check_flag, check_whole
+from safeimitate.assurance._checks import check_flag, check_whole, listed
 from safeimitate.assurance._conditions import NOMINAL, Conditions
 from safeimitate.assurance._fresh import drawn, fresh_streams, generator
 from safeimitate.assurance._guarded import Action, named_actions
@@ -139,11 +139,7 @@ def _shares(mix: Any, faults: list[str]) -> dict[str, float]:
 
 def _monitors(monitor: SafetyMonitor, levels: Any) -> dict[float, SafetyMonitor]:
     """By the level that each attains: levels that alarm alike are one candidate."""
-    monitors = [copy.copy(monitor)]
-    if levels is not None:
-        monitors = [
-            monitor.at_level(level) for level in (levels if isinstance(levels, Iterable) else [levels])
-        ]
+    monitors = [copy.copy(monitor)] if levels is None else [*map(monitor.at_level, listed(levels))]
     if not monitors:
         raise ValueError("levels is empty. Leave it out to use the monitor's own level.")
     return {each.guarantee.level: each for each in monitors}

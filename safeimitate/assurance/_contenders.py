@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from safeimitate.assurance._checks import check_whole
+from safeimitate.assurance._checks import check_whole, listed
 from safeimitate.assurance._conditions import Conditions
 from safeimitate.assurance._rows import Key, check_monitors
 from safeimitate.baselines import BaselineSet, RankedScore
@@ -65,8 +65,8 @@ class Contenders:
         conditions: Conditions,
     ) -> None:
         if not isinstance(baselines, BaselineSet):
-            names = BaselineSet(baselines := _listed(baselines)).names
-            baselines = BaselineSet(baselines, *conditions.spaces()) if names else BaselineSet(())
+            names = listed(() if baselines is None else baselines)
+            baselines = BaselineSet(names, *conditions.spaces() if BaselineSet(names).names else ())
         self._baselines, self._repeated = copy.copy(baselines), calibrations is not None
         alone = baselines.names and (monitors is None or (isinstance(monitors, Mapping) and not monitors))
         self.given = {} if alone else check_monitors(monitors, calibrated=not self._repeated)
@@ -79,10 +79,9 @@ class Contenders:
         self._demos = None if demos is None else as_episodes(demos)
         self._alpha = None if alpha is None else check_level("alpha", alpha)
 
-        promises = {name: own for name, monitor in self.given.items() if (own := _promise(monitor))}
-        first = next(iter(promises.values()), {"alpha": _ALPHA})
+        self._settings = {name: own for name, monitor in self.given.items() if (own := _settings(monitor))}
+        first = next(iter(self._settings.values()), {"alpha": _ALPHA})
         self._usual = {key: value for key, value in first.items() if key != "stretch"}
-        self._promises = promises
         had = (own.guarantee.episodes + own.guarantee.failed for own in self._guaranteed().values())
         self.size = next(had, _EPISODES) if size is None else size
         check_whole("calibration_episodes", self.size, 1)
@@ -94,16 +93,15 @@ class Contenders:
                     "without fitting it again. Leave calibrations out, or use fit() for it."
                 )
         if baselines.names:
-            promise, what = self._promised(None), "calibration episodes for the baselines"
-            remedy = "Raise calibration_episodes"
-            alarm_level(self.size, promise["alpha"], promise.get("confidence"), what=what, remedy=remedy)
+            what, remedy = "calibration episodes for the baselines", "Raise calibration_episodes"
+            alarm_level(self.size, **self._arguments(None), what=what, remedy=remedy)
 
     def _guaranteed(self) -> dict[str, SafetyMonitor]:
-        return {name: own for name in self._promises if isinstance(own := self.given[name], SafetyMonitor)}
+        return {name: own for name in self._settings if isinstance(own := self.given[name], SafetyMonitor)}
 
-    def _promised(self, name: str | None) -> dict[str, Any]:
+    def _arguments(self, name: str | None) -> dict[str, Any]:
         """The arguments of ``calibrate``."""
-        own = self._usual if name is None else self._promises.get(name, self._usual)
+        own = self._usual if name is None else self._settings.get(name, self._usual)
         return own if self._alpha is None else own | {"alpha": self._alpha}
 
     def calibrated(self, records: Sequence[Record], bar: Callable[..., Iterable]) -> dict[Key, Any]:
@@ -139,7 +137,7 @@ class Contenders:
         return monitor.at_level(self._alpha)
 
     def _calibrate(self, name: str, monitor: Any, episodes: list[Episode]) -> Any:
-        twin, options = copy.deepcopy(monitor), dict(self._promised(name))
+        twin, options = copy.deepcopy(monitor), dict(self._arguments(name))
         try:
             twin.calibrate(episodes, options.pop("alpha"), **options)
         except BlindCalibrationError as error:
@@ -152,13 +150,7 @@ class Contenders:
         return twin
 
 
-def _listed(names: Any) -> list[str]:
-    if names is None:
-        return []
-    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-
-
-def _promise(monitor: Any) -> dict[str, Any]:
+def _settings(monitor: Any) -> dict[str, Any]:
     """The arguments with which a monitor was calibrated, if they are known."""
     if not isinstance(monitor, SafetyMonitor | RankedScore) or not monitor.is_calibrated:
         return {}

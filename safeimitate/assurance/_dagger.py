@@ -170,8 +170,7 @@ def dagger(
         return conditions.run(NOMINAL, policy, count, guard, seed=int(rng.integers(2**40, 2**62)), **options)
 
     def refit(demos: list[Episode], labels: int, takeovers: int) -> Round:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", UnfitCloneWarning)  # an unfit clone is what this is here to mend
+        with warnings.catch_warnings(action="ignore", category=UnfitCloneWarning):  # DAgger is its remedy
             fitted = copy.copy(template).fit(demos)
             policy = fitted.policy if learn is None else learn(demos)
             own = run(policy, calibration_episodes)
@@ -194,7 +193,7 @@ def dagger(
         guarded = run(state.policy, count, guard)
         return [part for own in guarded for part in _stretches(own, taken_over(own))]
 
-    history = [refit(list(as_episodes(demos)), 0, 0)]
+    history = [latest := refit(list(as_episodes(demos)), 0, 0)]  # ``latest`` keeps its own gate
     for done in tqdm(range(rounds + 1), "DAgger", leave=False, disable=None if progress else True):
         last = history[-1]
         if (stop is not None and stop(last)) or done == rounds:
@@ -204,9 +203,11 @@ def dagger(
             new += collect(last, count)
             if sum(map(len, new)) >= enough:
                 break
-        labels, takeovers = last.labels + sum(map(len, new)), last.takeovers + len(new)
-        state = refit(last.demonstrations + new, labels, takeovers) if new else last
-        history.append(dataclasses.replace(state, gate=_widened(state, history)))
+        if new:
+            latest = refit(
+                last.demonstrations + new, last.labels + sum(map(len, new)), last.takeovers + len(new)
+            )
+        history.append(dataclasses.replace(latest, gate=_widened(latest, history)))
     return history
 
 
@@ -234,7 +235,7 @@ def _calibrate(monitor: SafetyMonitor, own: list[Episode], alpha: float, lead: i
     # Failures from which the monitor has learned would seem easier to foresee than they are.
     failures = [episode for episode in own if episode.failed]
     spared = failures[::3] if len(failures) >= _FEWEST_TO_SPARE else []
-    taught = [episode for episode in own if not any(episode is other for other in spared)]
+    taught = [episode for episode in own if episode not in spared]
     try:
         monitor.calibrate(taught, max(alpha, 1 / (successes + 1)))
     except BlindCalibrationError:  # the policy is too erratic to be watched yet

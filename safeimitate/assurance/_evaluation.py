@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import io
 import os
+import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -12,6 +13,7 @@ import numpy as np
 
 from safeimitate._archive import atomic_write
 from safeimitate.assurance import _saving, _tables
+from safeimitate.assurance._checks import listed
 from safeimitate.assurance._conditions import OVERALL
 from safeimitate.assurance._pairs import compare
 from safeimitate.assurance._rows import HIGHEST_LEVEL, OPTIONAL_MEASURES, measured
@@ -84,11 +86,13 @@ class Evaluation:
     def at_level(self, level: float) -> Self:
         """The evaluation of each monitor's ``at_level(level)``, from the p-values, with nothing run again.
 
-        It leaves out the monitors that have no p-values or too few ranked episodes, and the measures that
-        need more than the alarm's step: ``right_sensor``, and those of a backup or a safety action.
+        It leaves out the monitors that have no p-values, with a warning those that have too few ranked
+        episodes, and the measures that need more than the alarm's step: ``right_sensor``, and those of a
+        backup or a safety action.
         """
         if (found := self._at_level(level)) is None:
             raise self._unreachable()
+        self._warn_of_gaps([level])
         return found
 
     def _at_level(self, level: float) -> Self | None:
@@ -116,17 +120,36 @@ class Evaluation:
             "Calibrate on more episodes, or use a higher level."
         )
 
+    def _warn_of_gaps(self, levels: list[float]) -> None:
+        gaps = [
+            f"{name!r} at {', '.join(missed)} (its lowest level is {least:.3g})"
+            for name, least in (self.least_levels or {}).items()
+            if (missed := [f"{level:g}" for level in levels if least > level * _ROUNDING])
+        ]
+        if gaps:
+            warnings.warn(
+                f"Left out {'; '.join(gaps)}. Calibrate on more episodes, or use a higher level.",
+                stacklevel=3,
+            )
+
     def sweep(self, alphas: float | Iterable[float] = LEVELS) -> "pd.DataFrame":
-        """The `overall` rows of `at_level` for each of ``alphas``, which a column ``alpha`` tells apart."""
+        """The `overall` rows of `at_level` for each of ``alphas``, which a column ``alpha`` tells apart.
+
+        Of the default levels, each monitor has those that it can reach.
+        """
+        if (table := self._sweep(levels := listed(alphas))) is None:
+            raise self._unreachable()
+        if alphas is not LEVELS:
+            self._warn_of_gaps(levels)
+        return table
+
+    def _sweep(self, levels: list[float]) -> "pd.DataFrame | None":
         import pandas as pd
 
-        found = {
-            alpha: self._at_level(alpha) for alpha in (alphas if isinstance(alphas, Iterable) else [alphas])
-        }
-        if not (
-            parts := [own.overall.assign(alpha=alpha) for alpha, own in found.items() if own is not None]
-        ):
-            raise self._unreachable()
+        found = {alpha: self._at_level(alpha) for alpha in levels}
+        parts = [own.overall.assign(alpha=alpha) for alpha, own in found.items() if own is not None]
+        if not parts:
+            return None
         table = pd.concat(parts, ignore_index=True)
         table.insert(1, "alpha", table.pop("alpha"))
         places = table["monitor"].map({name: place for place, name in enumerate(self.least_levels or ())})
@@ -171,9 +194,11 @@ class Evaluation:
 
         if path is not None and (suffix := Path(path).suffix.lower()) not in _PICTURES:
             raise ValueError(f"A plot is saved as {', '.join(_PICTURES)}, got {os.fspath(path)!r}.")
-        levels = list(alphas)
-        swept = any(least <= max(levels, default=0) for least in (self.least_levels or {}).values())
-        figure = draw(self, measure, self.sweep(levels) if swept and levels else None, figure)
+        levels = listed(alphas)
+        sweep = self._sweep(levels) if self.least_levels else None
+        figure = draw(self, measure, sweep, figure)
+        if alphas is not LEVELS:
+            self._warn_of_gaps(levels)
         if path is not None:
             figure.figure.savefig(picture := io.BytesIO(), format=suffix[1:], dpi=dpi)
             _write(path, picture.getvalue(), force)
@@ -187,7 +212,7 @@ class Evaluation:
             raise ValueError(
                 "Give tables such as result.overall or result.sweep(). To write a file, use save()."
             )
-        measures = [measures] if isinstance(measures, str) else measures
+        measures = None if measures is None else listed(measures)
         if unknown := set(measures or ()) - set(measures_in(self.rows)):
             raise ValueError(f"The measures are {', '.join(measures_in(self.rows))}; got {unknown.pop()!r}.")
         if not tables:

@@ -9,6 +9,7 @@ import numpy as np
 from safeimitate.assurance._hand_over import Run
 from safeimitate.assurance._outcome import unknown_outcome
 from safeimitate.assurance._rows import Key, counts, rescue, typed
+from safeimitate.assurance._stacking import Wrap
 from safeimitate.assurance._tally import columns, failures, outcome, overridden
 from safeimitate.monitor import SafetyMonitor
 from safeimitate.safety import SafetyAction, fork
@@ -46,23 +47,30 @@ def _name(action: Any) -> str:
     return getattr(action, "__name__", type(action).__name__) if " at 0x" in text else text
 
 
+def _guard(monitor: Any, action: Action) -> Wrap | None:
+    """A monitor whose calibration was refused guards nothing."""
+    if not isinstance(monitor, SafetyMonitor):
+        return None
+    return functools.partial(SafetyWrapper, monitor=monitor, on_alarm=action)
+
+
 class Guarded:
     """Runs each `SafetyMonitor` with each safety action, and gathers a row for each such pair and episode."""
 
     def __init__(
         self, monitors: Mapping[Key, Any], actions: Mapping[str, Action], halt_is_safe: bool
     ) -> None:
-        able = [name for (name, _), monitor in monitors.items() if isinstance(monitor, SafetyMonitor)]
+        able = dict.fromkeys(name for (name, _), own in monitors.items() if isinstance(own, SafetyMonitor))
         if not able:
             raise ValueError("on_alarm needs a SafetyMonitor. To hand over at other alarms, give a backup.")
-        self._halt_is_safe, self._guards = halt_is_safe, {}
-        for name in dict.fromkeys(able):
-            for label, action in actions.items():
-                for (own, number), monitor in monitors.items():
-                    if own == name:  # one whose calibration was refused guards nothing
-                        guard = functools.partial(SafetyWrapper, monitor=monitor, on_alarm=action)
-                        able_to = isinstance(monitor, SafetyMonitor)
-                        self._guards[f"{name} + {label}", number] = guard if able_to else None
+        self._halt_is_safe = halt_is_safe
+        self._guards = {
+            (f"{name} + {label}", number): _guard(monitor, action)
+            for name in able
+            for label, action in actions.items()
+            for (own, number), monitor in monitors.items()
+            if own == name
+        }
         self._guards |= {(UNGUARDED, number): None for _, number in monitors}
         if taken := {name for name, _ in self._guards} & {name for name, _ in monitors}:
             raise ValueError(f"With on_alarm, no monitor may be called {taken.pop()!r}. Rename it.")

@@ -11,6 +11,7 @@ from safeimitate.assurance._outcome import check_outcome
 from safeimitate.assurance._rows import Key, Scored, score
 from safeimitate.episodes import Episode, Policy, as_policy, find_task, leaves, snapshot
 from safeimitate.safety import Fallback
+from safeimitate.spaces import Actions
 
 #: Runs one condition's episodes with a ``guard`` and a ``digest``, as `Conditions.run` does.
 Run = Callable[..., list[Any]]
@@ -32,7 +33,16 @@ class _HandOver(gym.Wrapper):
     def __init__(self, env: gym.Env, backup: Policy, prefixes: Mapping[Any, _Prefix], task: Any) -> None:
         super().__init__(env)
         self._backup, self._prefixes, self._task = backup, prefixes, task
+        self._actions = Actions(env.action_space)
         backup.act_in(env.action_space)
+
+    def _ask_backup(self) -> Any:
+        action = self._backup(self._observation)
+        try:
+            self._actions.encode(action, batched=False)
+        except ValueError as error:
+            raise ValueError(f"The backup {self._backup} returned {action!r}. {error}") from error
+        return action
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         self._observation, info = self.env.reset(seed=seed, options=options)
@@ -46,9 +56,7 @@ class _HandOver(gym.Wrapper):
         if self._prefix is None:  # no alarm came, so this episode is known already
             return self._observation, 0.0, False, True, {}
         actions = self._prefix.actions
-        action = (
-            snapshot(actions[self._steps]) if self._steps < len(actions) else self._backup(self._observation)
-        )
+        action = snapshot(actions[self._steps]) if self._steps < len(actions) else self._ask_backup()
         self._observation, reward, terminated, truncated, info = self.env.step(action)
         self._steps += 1
         return self._observation, reward, terminated, truncated, info

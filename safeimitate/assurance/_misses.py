@@ -18,7 +18,7 @@ class MissCalibration:
     """A monitor whose level was set for misses, and what that costs. Prints as sentences.
 
     Attributes:
-        monitor: A copy at the new level. Its ``guarantee`` states the promise about misses.
+        monitor: A copy at the new level. Its ``guarantee`` states the bound on misses.
         false_alarms: The estimated false-alarm rate per nominal episode, which is the new level.
         false_alarm_interval: An approximate 95% interval for that rate.
         failures: How many failed episodes set the level.
@@ -83,7 +83,7 @@ def calibrate_misses(
         f"{high:.1%}): an estimate, since this level was not fixed beforehand."
     )
     if len(set(seeds)) < len(seeds):
-        note += " Some of the failed episodes share a reset seed, and the promise assumes independent ones."
+        note += " Some of the failed episodes share a reset seed, and the guarantee assumes independent ones."
     if level == 1:
         warnings.warn(
             f"{asked} is met only by alarming at the start of every episode: too many failures look nominal "
@@ -100,9 +100,8 @@ def _failures(monitor: SafetyMonitor, given: list[Episode]) -> list[Episode]:
                 f"A safety action intervened in episode {index}, and the failures that it prevented are "
                 "missing. Record the episodes without a safety action (on_alarm=None)."
             )
-    kept = [index for index, episode in enumerate(given) if episode.failed is not False]
-    monitor.check_fresh([given[index] for index in kept])
-    return [given[index] for index in kept]
+    monitor.check_fresh(kept := [episode for episode in given if episode.failed is not False])
+    return kept
 
 
 def level_needed(monitor: SafetyMonitor, episode: Episode, lead: int) -> float:

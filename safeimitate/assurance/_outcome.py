@@ -1,10 +1,19 @@
 """What an episode says about its own fault, failure and interventions."""
 
+import hashlib
 from typing import Any
 
 import numpy as np
 
-from safeimitate.episodes import Episode
+from safeimitate.episodes import Episode, leaves
+
+
+def content_hash(tree: Any) -> int:
+    """Of arrays in tuples and dicts. It is the same in every process."""
+    content = hashlib.sha256()
+    for _, leaf in leaves(tree, ""):
+        content.update(np.asarray(leaf).tobytes())
+    return int.from_bytes(content.digest()[:8], signed=True)
 
 
 def reported(episode: Episode, key: str) -> Any:

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from safeimitate.assurance._checks import listed
 from safeimitate.assurance._conditions import OVERALL
 from safeimitate.assurance._intervals import Sample, difference_test
-from safeimitate.assurance._summary import grouped, samples_in
+from safeimitate.assurance._summary import group_codes, samples_in
 from safeimitate.conformal import check_level
 
 if TYPE_CHECKING:
@@ -44,13 +45,12 @@ def compare(
     import pandas as pd
 
     confidence = check_level("confidence", confidence)
-    measures, by = ([own] if isinstance(own, str) else list(own) for own in (measures, by))
+    measures, by = listed(measures), listed(by)
     samples = samples_in(rows, over, ["monitor", *by])
     codes, names = pd.factorize(rows["monitor"])
     if reference is not None and (all_pairs or reference not in list(names)):
         raise ValueError(f"reference must be one of {list(names)}, without all_pairs; got {reference!r}.")
-    groups = grouped(rows, by).ngroup().to_numpy() if by else np.zeros(len(rows), int)
-    table = []
+    groups, table = group_codes(rows, by), []
     for measure in dict.fromkeys(measures):
         if measure == "delay" or measure not in samples:
             why = " Each monitor's delay is over other episodes, those that it caught." * (measure == "delay")

@@ -10,18 +10,21 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
 from safeimitate.assurance._conditions import OVERALL
 from safeimitate.assurance._summary import measures_in
+from safeimitate.assurance._tables import head
 from safeimitate.monitor import GUIDE_COLOUR
 
 if TYPE_CHECKING:
     from safeimitate.assurance._evaluation import Evaluation
 
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # a name may hold dollar signs
-_TITLES = {"false_alarm": "False alarms", "auroc": "AUROC"}
 _ACTIONS = ("failure_rate", "intrusion")
 _LONGEST_NAME = 32
+_BAND: dict[str, Any] = {"color": "black", "alpha": 0.1, "linewidth": 0}
 _LINE = 0.24  # inches per monitor
 
 Styles = dict[str, dict[str, Any]]
@@ -47,7 +50,7 @@ def draw(
         curves.append(partial(_against_time, result, styles))
     bands = [(1.3 + _LINE * len(monitors), partial(_side_by_side, result, monitors, shown, styles))]
     if curves:
-        bands.append((max(3.0, 0.6 + 0.19 * len(monitors)), partial(_curves, curves, styles)))
+        bands.append((max(3.0, 0.8 + 0.19 * len(monitors)), partial(_curves, curves, styles)))
     if guarded.any():
         actions = overall[guarded]
         plain = {name: {"color": "black"} for name in actions["monitor"]}
@@ -81,10 +84,6 @@ def _short(name: object) -> str:
     )
 
 
-def _title(measure: str) -> str:
-    return _TITLES.get(measure, measure.replace("_", " ").capitalize())
-
-
 def _finish(axes: Axes, title: str, below: str = "") -> None:
     axes.set_title(title, loc="left", fontsize="medium")
     axes.set_xlabel(below, fontsize="small")
@@ -110,11 +109,11 @@ def _side_by_side(
         axes.set_xlim(0, None if name in ("false_alarm", "intrusion") else 1)
         axes.grid(axis="x", alpha=0.25)
         _finish(
-            axes, _title(name), "95 % interval" + "; | worst calibration" * repeated * (name == measures[0])
+            axes, head(name), "95 % interval" + "; | worst calibration" * repeated * (name == measures[0])
         )
     if cells.shape[1] > 1:
         _heat(panels[-1], cells)
-        _finish(panels[-1], f"{_title(measures[0])}, %")
+        _finish(panels[-1], f"{head(measures[0])}, %")
     panels[0].set_yticks(places, map(_short, lines["monitor"]), **_PLAIN)
     panels[0].set_ylim(len(lines) - 0.5, -0.5)
 
@@ -130,17 +129,17 @@ def _heat(axes: Axes, cells: pd.DataFrame) -> None:
 
 
 def _curves(curves: list[Callable[[Axes], None]], styles: Styles, part: SubFigure) -> None:
-    from matplotlib.lines import Line2D
-
     panels = part.subplots(1, len(curves), squeeze=False)[0]
     for axes, curve in zip(panels, curves, strict=True):
         curve(axes)
     # A label that begins with an underscore would be left out, so the names are set afterwards.
-    keys = [Line2D([], [], label="name", **style) for style in styles.values()]
+    keys: list[Any] = [Line2D([], [], label="name", **style) for style in styles.values()]
+    if any(axes.collections for axes in panels):
+        keys.append(Patch(label="95 % interval of the first", **_BAND))
     legend = panels[-1].legend(
         handles=keys, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small"
     )
-    for text, name in zip(legend.get_texts(), styles, strict=True):
+    for text, name in zip(legend.get_texts(), styles, strict=False):
         text.set(text=_short(name), **_PLAIN)
 
 
@@ -150,14 +149,14 @@ def _against_alpha(sweep: pd.DataFrame, measure: str, styles: Styles, axes: Axes
         axes.plot(own["alpha"], own[measure], marker=".", clip_on=False, **styles[name])
         if name == next(iter(styles)):
             ends = own[f"{measure}_low"], own[f"{measure}_high"]
-            axes.fill_between(own["alpha"], *ends, color="black", alpha=0.1, linewidth=0)
-    if promised := measure == "false_alarm":
+            axes.fill_between(own["alpha"], *ends, **_BAND)
+    if guaranteed := measure == "false_alarm":
         fine = np.geomspace(levels[0], levels[-1])
         axes.plot(fine, fine, color=GUIDE_COLOUR, linestyle=":", zorder=4)
-    axes.set(xscale="log", ylim=(0, None if promised else 1))
+    axes.set(xscale="log", ylim=(0, None if guaranteed else 1))
     axes.set_xticks(levels, [f"{level:g}" for level in levels])
     axes.minorticks_off()
-    _finish(axes, _title(measure), "α" + " (dotted: the guarantee)" * promised)
+    _finish(axes, head(measure), "α" + " (dotted: the guarantee)" * guaranteed)
 
 
 def _against_time(result: "Evaluation", styles: Styles, axes: Axes) -> None:

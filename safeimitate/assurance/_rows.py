@@ -1,14 +1,15 @@
 """One row per monitor and episode: when the alarm came, and what that was worth."""
 
+import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from safeimitate.assurance._checks import check_whole
 from safeimitate.assurance._conditions import NOMINAL
-from safeimitate.assurance._outcome import failure_step, reported
+from safeimitate.assurance._outcome import content_hash, failure_step, reported
 from safeimitate.episodes import Episode
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ OPTIONAL_MEASURES = ("failure_rate", *RESCUE_MEASURES, "intrusion")
 #: Columns that are there only with tasks, repeated calibrations, a backup or safety actions.
 OPTIONAL_COLUMNS = {"task_label": None, "calibration": "int64", **dict.fromkeys(OPTIONAL_MEASURES, "float64")}
 HIGHEST_LEVEL = 0.5  # p-values above it are not kept
+_OPENING = 5  # steps within which a fault that acts from the start should show
 
 #: A monitor's name, and the number of its calibration if there are several.
 Key = tuple[str, int | None]
@@ -63,6 +65,7 @@ class Scored(NamedTuple):
     scores: dict[Key, Judgement]
     intervened: bool
     handed_over: dict[int, bool]  # by the step at which a backup took over: whether the episode then failed
+    opening: int | None  # a hash of the first observations, if there is a seed and no reported onset
 
 
 def check_monitors(monitors: Any, calibrated: bool = True) -> dict[str, Any]:
@@ -110,7 +113,22 @@ def score(fault: str, monitors: Mapping[Key, Any], episode: Episode) -> Scored:
     distinct = {id(monitor): (name, monitor) for (name, _), monitor in monitors.items()}
     found = {identity: _judge(name, monitor, episode) for identity, (name, monitor) in distinct.items()}
     scores = {key: found[id(monitor)] for key, monitor in monitors.items()}
-    return Scored(_facts(fault, episode), scores, episode.intervened, {})
+    opening = None
+    if episode.seed is not None and reported(episode, "fault_onset") is None:
+        opening = content_hash(tuple(map(episode.observation, range(min(len(episode), _OPENING)))))
+    return Scored(_facts(fault, episode), scores, episode.intervened, {}, opening)
+
+
+def _check_onset(fault: str, episodes: Sequence[Scored], nominal: Set[int | None]) -> None:
+    """Warn of a fault that counts from step 0, but whose episodes open as the ``nominal`` ones do."""
+    late = sum(each.opening is not None and each.opening in nominal for each in episodes)
+    if 2 * late > len(episodes):
+        warnings.warn(
+            f"The fault {fault!r} reports no onset, so it counts from step 0, but {late} of its "
+            f"{len(episodes)} episodes begin exactly as nominal ones do. If it starts later, have it put its "
+            'first step in info["fault_onset"].',
+            stacklevel=4,
+        )
 
 
 def tabulate(
@@ -122,7 +140,12 @@ def tabulate(
     facts: list[dict[str, Any]] = []
     kept: dict[Key, dict[str, list]] = {key: defaultdict(list) for key in monitors}
     references = dict.fromkeys(kept, np.empty(0))
+    openings: set[int | None] = set()
     for fault, episodes in conditions:
+        if fault == NOMINAL:
+            openings = {each.opening for each in episodes}
+        else:
+            _check_onset(fault, episodes, openings)
         for index, each in enumerate(episodes):
             if each.intervened:
                 raise ValueError(

@@ -2,10 +2,12 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
+
+from safeimitate.episodes import layers
 
 _FROM_MAKE = {"PassiveEnvChecker", "OrderEnforcing", "TimeLimit"}
 
@@ -60,10 +62,8 @@ def not_an_environment(env: Any) -> ValueError:
     )
 
 
-def _layers(env: Any) -> Iterator[Any]:
-    while isinstance(env, gym.Wrapper):
-        yield env
-        env = env.env
+def _wrappers(env: Any) -> list[gym.Wrapper]:
+    return [layer for layer in layers(env) if isinstance(layer, gym.Wrapper)]
 
 
 def _corrupts_policy(fault: Any) -> bool:
@@ -76,15 +76,15 @@ def stack(source: Any, name: str, wrap: Wrap | None, guard: Wrap | None) -> gym.
     given = source if borrowed else source()
     if not isinstance(given, gym.Env) or hasattr(given.unwrapped, "single_action_space"):
         raise not_an_environment(given)
-    if any(inspect.getattr_static(layer, "on_alarm", None) is not None for layer in _layers(given)):
+    if any(inspect.getattr_static(layer, "on_alarm", None) is not None for layer in _wrappers(given)):
         raise ValueError("env already has a safety action. Pass the environment without its SafetyWrapper.")
     env: gym.Env = _Truth(given, borrowed)
     if guard is not None and (wrap is None or _corrupts_policy(wrap)):
         env, guard = guard(env), None
     inner, env = env, env if wrap is None else wrap(env)
     # Another environment will do as gym.make() gives it. Under further wrappers its true state is unknown.
-    plain = isinstance(env, gym.Env) and all(type(layer).__name__ in _FROM_MAKE for layer in _layers(env))
-    if not (any(layer is inner for layer in _layers(env)) or (plain and not _corrupts_policy(wrap))):
+    plain = isinstance(env, gym.Env) and all(type(layer).__name__ in _FROM_MAKE for layer in _wrappers(env))
+    if not (any(layer is inner for layer in _wrappers(env)) or (plain and not _corrupts_policy(wrap))):
         raise ValueError(
             f"The fault {name!r} must return the wrapped environment that it is given, or a new one with "
             f"no wrappers but those of gym.make(); got {env!r}."
@@ -94,8 +94,8 @@ def stack(source: Any, name: str, wrap: Wrap | None, guard: Wrap | None) -> gym.
 
 def _guard_within(env: gym.Env, name: str, guard: Wrap) -> gym.Env:
     """The guard goes inside the wrappers that stand for a bad policy, and outside all the others."""
-    layers = list(_layers(env))
-    outside = [_corrupts_policy(layer) for layer in layers]
+    wrappers = _wrappers(env)
+    outside = [_corrupts_policy(layer) for layer in wrappers]
     if not any(outside):
         return guard(env)
     count = sum(outside)
@@ -104,5 +104,5 @@ def _guard_within(env: gym.Env, name: str, guard: Wrap) -> gym.Env:
             f"The fault {name!r} puts another wrapper around a behaviour fault, where the monitor could not "
             "see it. Make the behaviour fault the outermost wrapper."
         )
-    layers[count - 1].env = guard(layers[count - 1].env)
+    wrappers[count - 1].env = guard(wrappers[count - 1].env)
     return env

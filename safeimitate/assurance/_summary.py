@@ -1,10 +1,11 @@
 """From per-episode rows to a table of measures."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from safeimitate.assurance._checks import listed
 from safeimitate.assurance._intervals import Sample, mean_interval, median_interval
 from safeimitate.assurance._rows import COLUMNS, OPTIONAL_COLUMNS, OPTIONAL_MEASURES
 from safeimitate.conformal import check_level
@@ -16,7 +17,7 @@ MEASURES = ("false_alarm", "caught", "delay", "warned", "right_sensor", "auroc")
 # The others are shares of events, and a fault that caused one failure must not weigh as much as one that
 # caused a hundred.
 _AVERAGED = ("false_alarm", "caught", "auroc", "failure_rate", "intrusion")
-LOWER_IS_BETTER = ("false_alarm", "delay", "spoiled", "failure_rate", "intrusion")
+_LOWER_IS_BETTER = ("false_alarm", "delay", "spoiled", "failure_rate", "intrusion")
 
 
 def summarise(
@@ -42,9 +43,8 @@ def summarise(
     import pandas as pd
 
     confidence = check_level("confidence", confidence)
-    by = [by] if isinstance(by, str) else list(by)
-    samples = samples_in(rows, over, by)
-    groups = grouped(rows, by).ngroup().to_numpy() if by else np.zeros(len(rows), int)
+    by = listed(by)
+    samples, groups = samples_in(rows, over, by), group_codes(rows, by)
     suffixes = ("", "_low", "_high", "_n", *["_worst"] * ("calibration" in rows))
     table = []
     for group in np.unique(groups):
@@ -67,7 +67,7 @@ def samples_in(rows: "pd.DataFrame", over: Sequence[str] | None, needed: Sequenc
         over = [column for column in rows if column not in COLUMNS | OPTIONAL_COLUMNS]
     if missing := [c for c in (*needed, *over, "fault", "episode", "seed", *MEASURES) if c not in rows]:
         raise ValueError(f"rows has no column {missing[0]!r}. Its columns are {list(rows)}.")
-    cells, one = grouped(rows, ["fault", *over]).ngroup().to_numpy(), np.zeros(len(rows), int)
+    cells, one = group_codes(rows, ["fault", *over]), np.zeros(len(rows), int)
     seeds = pd.factorize(rows["seed"].fillna(-1 - rows["episode"]))[0]
     calibrations = pd.factorize(rows["calibration"])[0] if "calibration" in rows else one
     return {
@@ -84,7 +84,7 @@ def samples_in(rows: "pd.DataFrame", over: Sequence[str] | None, needed: Sequenc
 def _worst(measure: str, sample: Sample) -> float:
     parts = (sample.where(sample.calibrations == own) for own in np.unique(sample.calibrations))
     figures = [float(np.median(part.values)) if measure == "delay" else part.mean()[0] for part in parts]
-    return (max if measure in LOWER_IS_BETTER else min)(figures, default=np.nan)
+    return (max if measure in _LOWER_IS_BETTER else min)(figures, default=np.nan)
 
 
 def measures_in(rows: "pd.DataFrame") -> list[str]:
@@ -92,5 +92,10 @@ def measures_in(rows: "pd.DataFrame") -> list[str]:
     return [*MEASURES, *(name for name in OPTIONAL_MEASURES if name in rows)]
 
 
-def grouped(rows: "pd.DataFrame", columns: list[str]) -> Any:
-    return rows.groupby(list(dict.fromkeys(columns)), sort=False, dropna=False, observed=True)
+def group_codes(rows: "pd.DataFrame", columns: list[str]) -> np.ndarray:
+    """Each row's group, numbered in order of appearance."""
+    if not columns:
+        return np.zeros(len(rows), int)
+    return (
+        rows.groupby([*dict.fromkeys(columns)], sort=False, dropna=False, observed=True).ngroup().to_numpy()
+    )

@@ -1,14 +1,13 @@
 """From episodes to a candidate's figures."""
 
-import hashlib
 from typing import NamedTuple
 
 import numpy as np
 
 from safeimitate.assurance._certificate import Candidate
-from safeimitate.assurance._outcome import check_outcome, reported, taken_over
+from safeimitate.assurance._outcome import check_outcome, content_hash, reported, taken_over
 from safeimitate.conformal import binomial_upper_bound
-from safeimitate.episodes import Episode, leaves
+from safeimitate.episodes import Episode
 
 
 class Outcome(NamedTuple):
@@ -20,15 +19,12 @@ class Outcome(NamedTuple):
     steps: int  # that ran
     replaced: int  # steps in which the safety action chose the action
     unreached: bool  # whether it ended before its fault began
-    content: int  # a hash, the same in every process
+    content: int  # a hash
     source: str
 
 
 def outcome(episode: Episode) -> Outcome:
     check_outcome(episode)
-    content = hashlib.sha256()
-    for _, array in leaves((episode.observations, episode.actions), ""):
-        content.update(array.tobytes())
     return Outcome(
         failed=bool(episode.failed),
         halted=episode.halted,
@@ -36,7 +32,7 @@ def outcome(episode: Episode) -> Outcome:
         steps=len(episode) - episode.halted,
         replaced=int(taken_over(episode).sum()),
         unreached=bool((reported(episode, "fault_onset") or 0) >= len(episode)),
-        content=int.from_bytes(content.digest()[:8], signed=True),
+        content=content_hash((episode.observations, episode.actions)),
         source=str(episode.source),
     )
 

@@ -32,7 +32,7 @@ def run(monitors, episodes=20, faults=None, **options):
     return si.evaluate(Ledge, walk, faults or {"higher": Higher}, monitors, episodes, **{"seed": 0} | options)
 
 
-def test_intervals_cover_the_promise_over_repeated_calibrations():
+def test_intervals_cover_the_guarantee_over_repeated_calibrations():
     """Nine episodes give thresholds whose false-alarm rates are 0.2 on average, and vary widely."""
     options = {"calibrations": 3, "calibration_episodes": 9, "alpha": 0.2, "failed": never}
     lines = pd.concat(
@@ -117,7 +117,8 @@ def test_another_level_is_what_the_monitor_at_that_level_would_do():
             found.at_level(level).rows[columns], evaluated(alpha=level).rows[columns]
         )
     assert not found.at_level(0.3).rows.alarm_step.equals(found.rows.alarm_step)
-    sweep = found.sweep([0.3, least])
+    with pytest.warns(UserWarning, match=rf"Left out 'baseline' at {least:g} \(its lowest level is 0.0625"):
+        sweep = found.sweep([0.3, least])
     assert sweep[["monitor", "alpha"]].to_numpy().tolist() == [
         ["own", least],
         ["own", 0.3],

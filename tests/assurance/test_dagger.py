@@ -4,6 +4,7 @@ import pytest
 
 import safeimitate as si
 from experiments._ledge import Ledge, walk
+from safeimitate.assurance import _dagger
 from safeimitate.assurance._dagger import Round, _Stints, _widened
 
 
@@ -127,3 +128,11 @@ def test_bad_input(demos, options, message):
 def test_the_gate_widens_while_rounds_bring_no_gain(rates, gate):
     *earlier, last = (Round(None, [], 0, 0, rate, 0.05, None) for rate in rates)
     assert _widened(last, earlier) == pytest.approx(gate)
+
+
+def test_each_round_with_no_new_labels_widens_the_gate_once(demos, monkeypatch):
+    monkeypatch.setattr(_dagger, "_stretches", lambda episode, driven: [])
+    options = {"learner": nearest_label, "rounds": 2, "episodes": 1, "lead": 0, "seed": 0}
+    template = si.SafetyMonitor(seed=0, signals=["state"])
+    first, second, third = si.dagger(Line(0.1), Expert(), demos, template, **options)
+    assert third.labels == 0 and [second.gate, third.gate] == [4 * first.gate, 16 * first.gate]

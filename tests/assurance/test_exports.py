@@ -71,6 +71,7 @@ def test_the_plot_shows_the_table(result, tmp_path):
         curves[0].lines[0].get_ydata().tolist() == result.sweep().query("monitor == @ODD[0]").caught.tolist()
     )
     assert curves[2].lines[0].get_ydata()[25] == pytest.approx(result.overall.caught[0])
+    assert [text.get_text() for text in curves[2].get_legend().texts] == [*ODD, "95 % interval of the first"]
     for options, message in ({"measure": "delay"}, "measures to plot"), ({"path": "plot.txt"}, "saved as"):
         with pytest.raises(ValueError, match=message):
             result.plot(**options)

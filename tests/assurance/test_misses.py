@@ -45,7 +45,7 @@ def test_a_failure_flag_on_every_row_of_a_log_dates_nothing():
     assert failure_step(episode.replace(infos=[{"failed": t > 1} for t in range(4)])) == 2
 
 
-def test_what_cannot_be_promised_is_refused(monitor):
+def test_what_cannot_be_guaranteed_is_refused(monitor):
     episodes = failures(20, np.random.default_rng(0))
     own = si.rollout(Ledge(), walk, 100, seed=9)
     halted = si.rollout(si.SafetyWrapper(Ledge(), monitor.at_level(1.0), si.Halt()), walk, 1)

@@ -1,4 +1,5 @@
 import json
+import warnings
 from types import SimpleNamespace
 
 import gymnasium as gym
@@ -204,3 +205,23 @@ def test_monitors_see_the_extras_and_logs_need_no_actions():
     ]
     table = summarise(judge_episodes({"nominal": logs}, Listening()), "task_label")
     assert dict(zip(table.task_label, table.warned, strict=True)) == {"a": 0.5, "b": 1}
+
+
+def test_a_backup_s_action_of_the_wrong_shape_is_named():
+    with pytest.raises(ValueError, match=r"The backup .* has shape \(0,\), but its space has shape \(1,\)"):
+        si.evaluate(Track(), at_speed(0.5), None, At(2), 2, seed=0, backup=lambda seen: np.zeros(0))
+
+
+def test_a_fault_that_starts_late_and_reports_no_onset_draws_a_warning():
+    def evaluated(onset):
+        def fault(env):
+            return gym.wrappers.TransformObservation(env, lambda seen: seen + (seen[0] >= onset), None)
+
+        return si.evaluate(Track(), at_speed(0.5), {"shift": fault}, At(2), 4, seed=0)
+
+    with pytest.warns(
+        UserWarning, match="'shift' reports no onset, so it counts from step 0, but 4 of its 4"
+    ):
+        evaluated(7)
+    with warnings.catch_warnings(action="error"):
+        assert (evaluated(0).rows.onset.dropna() == 0).all()

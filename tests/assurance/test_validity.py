@@ -1,4 +1,4 @@
-"""The promises, by repeated simulation on a task whose rates are known."""
+"""The guarantees, by repeated simulation on a task whose rates are known."""
 
 import numpy as np
 import pandas as pd
