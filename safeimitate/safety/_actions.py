@@ -98,7 +98,11 @@ class _Around:
 
     def fork(self) -> Any:
         twin = copy.copy(self)
-        twin.inner = None if self.inner is None else fork(self.inner)
+        twin.inner = (
+            None
+            if self.inner is None
+            else fork(self.inner, f"The safety action inside {type(self).__name__}")
+        )
         return twin
 
     def prepare(self, monitor: SafetyMonitor) -> None:

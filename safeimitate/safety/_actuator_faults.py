@@ -1,8 +1,10 @@
 """Is an actuator faulty, or are the physics changed, and what action then gives the motion that was meant?"""
 
+import functools
+
 import numpy as np
 
-from safeimitate.models import Response, motion_space, motions
+from safeimitate.models import Response, motions
 from safeimitate.safety._disturbances import Filters, advance, foresee
 from safeimitate.safety._plant import Plant
 
@@ -27,23 +29,30 @@ _GAINS = (0.25, 3.0)
 _CANCELLED = 0.5  # the share of a disturbance that another action must cancel
 
 
-def _filters(plant: Plant, response: Response) -> Filters:
-    a, d = len(response.low), len(response.pace)
-    priors = _PRIORS[:1] if plant.units.classes.any() else _PRIORS
+@functools.cache
+def _priors(a: int, choices: bool) -> tuple[np.ndarray, ...]:
+    """For ``a`` action dimensions: each filter's delay, wander, covariance, and variance of w in paces."""
+    priors = _PRIORS[:1] if choices else _PRIORS
     delay = np.array([*[0] * len(priors), *_DELAYS])
     variances = np.zeros((len(delay), 2, 2 + 2 * a))
     variances[: len(priors)] = np.repeat(priors**2, [1, a, a, 1], axis=2)
-    (first, wander), h = variances.swapaxes(0, 1), len(delay)
+    first, wander = variances.swapaxes(0, 1)
+    return delay, wander.copy(), first[:, :-1, None] * np.eye(1 + 2 * a), first[:, -1:]
+
+
+def _filters(plant: Plant, response: Response) -> Filters:
+    delay, wander, covariance, push_variance = _priors(len(response.low), bool(plant.units.classes[0]))
+    h, d = len(delay), len(response.pace)
     return Filters(
         delay,
-        wander.copy(),
-        np.zeros((h, 1 + 2 * a)),
-        first[:, :-1, None] * np.eye(1 + 2 * a),
-        np.zeros((h, d)),
-        first[:, -1:] * response.pace**2,
-        np.ones((h, d)),
-        np.zeros(h),
-        np.zeros(h),
+        wander,
+        mean=np.zeros(covariance.shape[:2]),
+        covariance=covariance.copy(),
+        push=np.zeros((h, d)),
+        push_variance=push_variance * response.pace**2,
+        inflation=np.ones((h, d)),
+        cost=np.zeros(h),
+        misfit=np.zeros(h),
     )
 
 
@@ -57,7 +66,7 @@ class ActuatorFaults:
     """
 
     def __init__(self, plant: Plant, response: Response, states: np.ndarray, actions: np.ndarray) -> None:
-        self._plant, self._response, self._work = plant, response, motion_space(response)
+        self._plant, self._response, self._work = plant, response, plant.motion
         self._filters, self._half = _filters(plant, response), (response.high - response.low) / 2
         self._engaged = False
         self._age = self._since_onset(states[-_REPLAYED - 1 :], actions[-_REPLAYED:])
@@ -136,7 +145,7 @@ class ActuatorFaults:
         response, a = self._response, len(action)
         start, strides = action.clip(response.low, response.high), 0.1 * np.diag(self._half)
         tried = np.concatenate([[start], start + strides, start - strides]).clip(response.low, response.high)
-        change, spread = self._motions(np.tile(self._state, (len(tried), 1)), tried)
+        change, spread = self._motions(self._state[None].repeat(len(tried), axis=0), tried)
         weights = 1 / np.hypot(spread[0], 0.1 * self.push)
         slopes, error = (change[1 : 1 + a] - change[1 + a :]) * weights, self.push * weights
         slopes *= (self._half / (tried[1 : 1 + a] - tried[1 + a :]).diagonal())[:, None]

@@ -55,7 +55,8 @@ class Diagnoser:
         self._actuators: ActuatorFaults | None = None
         self._cause: str | None = None
         self._steps = self._examined = 0
-        self._suspected = self._astray = False
+        self._suspected = False
+        self._novel: np.ndarray | None = None  # the first state that was novel, with no surprise before it
         self._believed: np.ndarray = np.zeros(0)
 
     def tick(self, cause: str | None) -> None:
@@ -103,18 +104,18 @@ class Diagnoser:
         states, controls = self._batch.recent(self._slot)
         if missed > len(controls):
             self._sensors = self._actuators = None
-        # After a novel start the dynamics are wrong, and would blame sound sensors.
-        self._astray = (self._astray or missed > len(controls) == self._steps - 1) and self.high("state")
         with np.errstate(all="ignore"):
             states[~(np.abs(states) < OVERFLOW)] = np.nan
             self._seen, unreadable = states[-1], np.isnan(states[-1]).nonzero()[0].tolist()
-            surprised = self.high("transition") and not self._astray
-            suspect = (bool(unreadable) or surprised) and len(controls) > 0
+            suspect = (bool(unreadable) or self.high("transition")) and len(controls) > 0
             self._follow_sensors(states, controls, missed, suspect)
             self._follow_actuators(states, controls, missed, suspect)
-        faults, self._believed = (
-            ({}, self._seen) if self._sensors is None else self._sensors.verdict(self._seen)
-        )
+        faults: dict[int, str] = {}
+        self._believed = self._seen
+        if self._sensors is not None:
+            faults, self._believed = self._sensors.verdict(self._seen, self._novel)
+        elif self._novel is None and self.high("state"):
+            self._novel = self._seen
         # A speed that drifts or reads too high is hard to tell from a force, which the probes know better.
         if self._actuators and self._actuators.compelling and not (self._sensors and self._sensors.proven):
             faults = {}

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from safeimitate.episodes import snapshot
-from safeimitate.models import changes_in
+from safeimitate.models import changes_in, forecast_space, motion_space
 from safeimitate.monitor import SafetyMonitor
 from safeimitate.safety._copies import find_copies
 from safeimitate.spaces import Sensors, leaves
@@ -89,11 +89,13 @@ class Plant:
             surprise, as a contact or a new goal does.
         response: What actions do; None unless the probes have identified that.
         compensable: How much of each action dimension's fault to compensate, from 0 to 1.
+        forecast, motion: Scratch space for the dynamics, and for the response.
     """
 
     def __init__(self, monitor: SafetyMonitor) -> None:
         layout, nominal, self._simulator = monitor.layout, monitor.nominal_steps, monitor.simulator()
         self.units, self.dynamics, self.owners = layout.units, self._simulator.dynamics, layout.owners
+        self._wraps = bool(np.isfinite(self.dynamics.period).any())
         self.copies = find_copies(self.units, [steps.observations for steps in nominal])
         self._size, self._places = layout.sensors.size, _places(layout.sensors, monitor.example_observation)
         self.repairable = np.isin(self.units.columns, np.concatenate([[], *self._places.values()]))
@@ -114,6 +116,8 @@ class Plant:
         response = self._simulator.response
         self.compensable = np.interp(0 if response is None else response.identified, _IDENTIFIED, (0, 1))
         self.response = response if self.compensable.any() else None
+        self.forecast = forecast_space(self.dynamics)
+        self.motion: Any = self.response and motion_space(self.response)
 
     @classmethod
     def of(cls, monitor: SafetyMonitor) -> "Plant":
@@ -124,7 +128,12 @@ class Plant:
 
     def changes(self, states: np.ndarray) -> np.ndarray:
         """Angles go the short way round."""
-        return changes_in(states, self.dynamics.period)
+        return changes_in(states, self.dynamics.period) if self._wraps else states[1:] - states[:-1]
+
+    def moves(self, states: np.ndarray) -> np.ndarray:
+        """The `changes`, with 0 where a reading is unknown."""
+        changes = self.changes(states)
+        return np.where(changes == changes, changes, 0.0)
 
     def rules_out(self, column: int, shape: str, value: float) -> bool:
         """Whether nothing real would make this column read as it does under a fault of this shape."""

@@ -17,17 +17,21 @@ from safeimitate.spaces import Actions
 _USUAL = (np.ndarray, np.int64, int)
 
 
-def fork(action: SafetyAction) -> SafetyAction:
-    """A safety action for one more environment, which shares no per-episode state with ``action``."""
+def fork(action: SafetyAction, argument: str = "on_alarm") -> SafetyAction:
+    """A safety action for one more environment, which shares no per-episode state with ``action``.
+
+    ``argument`` says where the user gave it, if it is refused.
+    """
     if isinstance(action, type) or not callable(action):
+        guess = f" Did you mean {action.__name__}()?" if isinstance(action, type) else ""
         raise ValueError(
-            "on_alarm must be a safety action such as si.Halt() or si.Fallback(policy), or None; "
-            f"got {action!r}."
+            f"{argument} must be a safety action such as si.Halt() or si.Fallback(policy), or None; "
+            f"got {action!r}.{guess}"
         )
     code = getattr(getattr(action, "__func__", action), "__code__", None)
     takes = code.co_varnames[: code.co_argcount] if code else ()
     if hasattr(action, "predict") or isinstance(action, Policy) or takes[-1:] in (("obs",), ("observation",)):
-        raise ValueError("on_alarm is a policy. To hand over to it, pass si.Fallback(policy).")
+        raise ValueError(f"{argument} is a policy. To hand over to it, pass si.Fallback(policy).")
     if hasattr(action, "fork"):
         return action.fork()
     return copy_state(action) if hasattr(action, "reset") else action

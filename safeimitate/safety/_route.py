@@ -2,8 +2,9 @@
 
 import copy
 import dataclasses
+import difflib
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 from safeimitate.monitor import SafetyMonitor
 from safeimitate.safety._diagnosis import prepare_diagnosis
@@ -22,6 +23,14 @@ _GROUPS = {
 _OTHERWISE = "otherwise"
 _WAIT = 6  # steps for which unexpected motion may go undiagnosed, before it is put down to the physics
 _SETTLED = 8  # steps for which a fault must be diagnosed, before that holds for the rest of the alarm
+
+
+def _no_such_group(name: str, groups: list[str]) -> TypeError:
+    if name in BUILT_IN:
+        guess = f" Give a signal's action in a dict: Route({{{name!r}: ...}})."
+    else:
+        guess = "".join(f" Did you mean {close}=?" for close in difflib.get_close_matches(name, groups, 1))
+    return TypeError(f"Route has no keyword {name!r}.{guess} Its keywords are {', '.join(groups)}.")
 
 
 class Route:
@@ -50,6 +59,7 @@ class Route:
         novelty: Any = ...,
         failure: Any = ...,
         otherwise: SafetyAction | None = None,
+        **misnamed: NoReturn,
     ) -> None:
         if not isinstance(signals, Mapping | None):
             raise ValueError(
@@ -57,12 +67,16 @@ class Route:
             )
         groups = {"sensor": sensor, "physics": physics, "behaviour": behaviour, "novelty": novelty}
         groups |= {"failure": failure, _OTHERWISE: otherwise}
+        for name in misnamed:
+            raise _no_such_group(name, [*groups])
         self.signals = dict(signals or {})
         self.groups = {name: action for name, action in groups.items() if action is not ...}
-        self._since: tuple[Any, int] = None, 0
-        # Steps in a row with a sensor blamed, with the actuators blamed, and with no sensor suspected.
-        self._blamed = self._pushed = self._doubts = 0
-        self.fork()  # refuses what is no safety action
+        self._acting: SafetyAction | None = None
+        self._took_over = 0  # the alarm's step at which it did
+        self._sensor_steps = self._actuator_steps = self._unsuspected_steps = 0  # each in a row
+        for name, action in (*self.signals.items(), *self.groups.items()):
+            if action is not None:
+                fork(action, f"Route's action for {name!r}")  # refuses what is no safety action
 
     def __repr__(self) -> str:
         given = [f"{name}={action!r}" for name, action in self.groups.items() if action or name != _OTHERWISE]
@@ -108,30 +122,34 @@ class Route:
     def _for(self, group: str) -> SafetyAction | None:
         return self.groups.get(group, self.groups[_OTHERWISE])
 
+    def _diagnosed(self, situation: Situation, cause: str) -> SafetyAction | None:
+        """The action of the group that the diagnosis so far points to, or else the cause."""
+        diagnoser = situation.diagnoser
+        if not situation.steps:
+            self._sensor_steps = self._actuator_steps = self._unsuspected_steps = 0
+        if self._sensor_steps < _SETTLED:
+            self._sensor_steps = self._sensor_steps + 1 if diagnoser.blames_sensors else 0
+        suspected = self._sensor_steps or diagnoser.suspects_sensors
+        if not suspected and self.groups.get("physics") and diagnoser.blames_actuators:
+            self._actuator_steps += 1
+        elif self._actuator_steps < _SETTLED:
+            self._actuator_steps = 0
+        self._unsuspected_steps = 0 if suspected else self._unsuspected_steps + 1
+        if suspected:
+            return self._for("sensor")
+        action = self._for("physics" if self._actuator_steps >= _SETTLED else _GROUPS.get(cause, _OTHERWISE))
+        # Noise and drift take a few steps to tell from changed physics, and a halt cannot be taken back.
+        early = cause == "transition" and self._unsuspected_steps <= _WAIT
+        return (
+            None if early and action is not self._for("sensor") and not diagnoser.blames_actuators else action
+        )
+
     def __call__(self, situation: Situation) -> Any:
         cause = str(situation.verdict.cause)
-        if cause in self.signals:
-            action = self.signals[cause]
-        else:
-            if not situation.steps:
-                self._blamed = self._pushed = 0
-            if self._blamed < _SETTLED:
-                self._blamed = self._blamed + 1 if situation.diagnoser.blames_sensors else 0
-            sensed = self._blamed or situation.diagnoser.suspects_sensors
-            group = "sensor" if sensed else _GROUPS.get(cause, _OTHERWISE)
-            if not sensed and self.groups.get("physics") and situation.diagnoser.blames_actuators:
-                self._pushed += 1
-            elif self._pushed < _SETTLED:
-                self._pushed = 0
-            action = self._for("physics" if self._pushed >= _SETTLED and not sensed else group)
-            # Noise and drift take a few steps to tell from changed physics, and a halt cannot be taken back.
-            self._doubts = 0 if sensed else self._doubts * (situation.steps > 0) + 1
-            early = cause == "transition" and self._doubts <= _WAIT
-            if early and action is not self._for("sensor") and not situation.diagnoser.blames_actuators:
-                action = None
-        if action is not self._since[0] or not situation.steps:
-            self._since = action, situation.steps
+        action = self.signals[cause] if cause in self.signals else self._diagnosed(situation, cause)
+        if action is not self._acting or not situation.steps:
+            self._acting, self._took_over = action, situation.steps
         self._watch(situation.observation, situation.task, action)
         if action is None:
             return KEEP
-        return action(dataclasses.replace(situation, steps=situation.steps - self._since[1]))
+        return action(dataclasses.replace(situation, steps=situation.steps - self._took_over))

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from safeimitate.models import forecast_space
 from safeimitate.safety._explanations import (
     DRIFT,
     GAIN,
@@ -25,15 +24,17 @@ from safeimitate.safety._plant import Plant
 SHAPES = ("offset", "drift", "gain", "noise", "missing")
 
 _ONSETS, _RECENT = (0, 1, 4, 12), 2  # in steps before the alarm
-_SUSPECTS = 5
-_SURVIVORS, _TRIAL_STEPS, _PROVING = 8, 8, 4
+_SUSPECTS = 5  # sensors that are tried for a gradual fault
+_SURVIVORS = 8  # explanations that are kept, beside the sound one
+_TRIAL_STEPS = 8  # after which the poorer explanations are dropped
+_PROVING = 4  # steps for which a fault must have held, to count as established
 _MARGIN = 4.0  # the log-likelihood by which a faulty sensor must beat a sound one
 _LATER = 8.0  # the same for one that fails once the alarm is on
 _SETTLED = 4.0  # the inflation of the variances up to which an explanation counts as good
 _CORROBORATING = 2.0  # how much less the other sensors' variances must be inflated, in logarithms
 _OUTLANDISH = 2.0  # half the demonstrated range beyond it, where nobody would put an object
 _UNDONE = 0.35  # the share of a jump that may be left, for it to count as taken back
-_LEEWAY = 1.25
+_LEEWAY = 1.25  # on the largest nominal move
 _STALE = 0.3  # the share of the stale reading's error that filling a gap may leave
 _VAGUE = 0.5  # a spread of the true value beyond which only a larger repair is made
 _STARTLING = 6.0  # the surprise at which a further sensor is suspected
@@ -43,6 +44,25 @@ _PATIENCE = (0, 0, 0, 20, 0), (2, 8, 8, 20, 0)
 
 Faults = Sequence[tuple[Sequence[int], int]]
 """Sets of columns, each with the shape of their fault."""
+
+
+def _sound(state: np.ndarray) -> Explanations:
+    """The explanation that blames no sensor."""
+    d, faults = len(state), (1, MOST_FAULTS)
+    sensor, shape, age = np.full((3, *faults), -1)
+    return Explanations(
+        sensor,
+        shape,
+        age,
+        mean=np.zeros((*faults, 3)),
+        covariance=np.zeros((*faults, 3, 3)),
+        record=np.zeros((*faults, 2)),
+        believed=np.where(np.isfinite(state), state, 0.0)[None],
+        inflation=np.ones((1, d)),
+        surprise=np.zeros((1, d)),
+        cost=np.zeros(1),
+        vagueness=np.zeros(1),
+    )
 
 
 def _rows(found: Explanations, rows: Any) -> Explanations:
@@ -72,13 +92,31 @@ def _branched(
     return out
 
 
+def _highest(surprise: np.ndarray, most: int, least: float) -> list[int]:
+    """The columns that surprised by more than ``least``, in order."""
+    return [k for k in (-surprise).argsort()[:most].tolist() if surprise[k] > least]
+
+
+def _suspects(surprise: np.ndarray, most: int, shapes: Sequence[int]) -> Faults:
+    """The sensors that surprised most, alone, and together if several did."""
+    ranked = _highest(surprise, most, 0.0)
+    sets = [[column] for column in ranked]
+    sets += [ranked[:n] for n in range(2, min(len(ranked), MOST_FAULTS) + 1) if surprise[ranked[n - 1]] > 3]
+    return [(own, shape) for own in sets for shape in shapes]
+
+
+def _beyond(moved: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    """Which readings did what nominal ones do not: stood still, or moved by more than is ``usual``."""
+    return (moved == 0) | (np.abs(moved) >= _LEEWAY * usual)
+
+
 class SensorFaults:
     """Starts from the latest ``states`` and the ``controls`` executed between them, in standard units."""
 
     def __init__(
         self, plant: Plant, states: np.ndarray, controls: np.ndarray, earlier: "SensorFaults | None" = None
     ) -> None:
-        self._plant, self._work = plant, forecast_space(plant.dynamics)
+        self._plant = plant
         self._states, self._controls = states[-max(_ONSETS) - 2 :], controls[-max(_ONSETS) - 1 :]
         self._steps = self._startled = 0
         self._jumped: np.ndarray = self._jumps(states) if earlier is None else earlier._jumped
@@ -99,37 +137,24 @@ class SensorFaults:
         self._noisy: int = 0 if earlier is None else earlier._noisy
         self._choose(self._replay(onsets))
 
-    def _sound(self, state: np.ndarray) -> Explanations:
-        d, each = len(state), (1, MOST_FAULTS)
-        faults = *np.full((3, *each), -1), np.zeros((*each, 3)), np.zeros((*each, 3, 3)), np.zeros((*each, 2))
-        believed = np.where(np.isfinite(state), state, 0.0)[None]
-        return Explanations(*faults, believed, np.ones((1, d)), np.zeros((1, d)), *np.zeros((2, 1)))  # type: ignore[call-arg]
-
     def _advance(self, found: Explanations, states: np.ndarray, controls: np.ndarray) -> Explanations:
         plant = self._plant
         if len(controls):
             advance(
-                plant.units, plant.dynamics, self._work, plant.copies, plant.middle, found, states, controls
+                plant.units,
+                plant.dynamics,
+                plant.forecast,
+                plant.copies,
+                plant.middle,
+                found,
+                states,
+                controls,
             )
         return found
 
-    def _suspects(self, surprise: np.ndarray, most: int, shapes: Sequence[int]) -> Faults:
-        """The sensors that surprised most, alone, and together if several did."""
-        ranked = [k for k in np.argsort(-surprise)[:most].tolist() if surprise[k] > 0]
-        sets = [[column] for column in ranked]
-        sets += [
-            ranked[:n] for n in range(2, min(len(ranked), MOST_FAULTS) + 1) if surprise[ranked[n - 1]] > 3
-        ]
-        return [(own, shape) for own in sets for shape in shapes]
-
-    def _beyond(self, states: np.ndarray, usual: np.ndarray) -> np.ndarray:
-        """Which readings did what nominal ones do not: stood still, or moved by more than is ``usual``."""
-        moved = np.abs(self._plant.changes(states))
-        return ~((moved > 0) & (moved < _LEEWAY * usual))
-
     def _jumps(self, states: np.ndarray) -> np.ndarray:
         """Each column's net leap in the steps before those kept."""
-        moved = np.nan_to_num(self._plant.changes(states[: len(states) - len(self._controls)]))
+        moved = self._plant.moves(states[: len(states) - len(self._controls)])
         return (moved * (np.abs(moved) > _LEEWAY * self._plant.strides)).sum(axis=0)
 
     def _undone(self, moved: np.ndarray) -> np.ndarray:
@@ -140,23 +165,21 @@ class SensorFaults:
         """The faults to try, by the step at which they begin. An offset begins with a surprise."""
         surprise = self._plant.surprise(self._states, self._controls) * self._plant.repairable
         last, lately = len(surprise) - 1, 0.8 ** np.arange(len(surprise))[::-1] @ surprise
-        gradual = self._suspects(lately, _SUSPECTS, (DRIFT, GAIN, NOISE, MISSING))
+        gradual = _suspects(lately, _SUSPECTS, (DRIFT, GAIN, NOISE, MISSING))
         onsets = {max(last - before, 0): gradual for before in _ONSETS}
-        moved = np.nan_to_num(self._plant.changes(self._states))
+        moved = self._plant.moves(self._states)
         if first:
             self._jumped += (moved * (surprise > _STARTLING)).sum(axis=0)
-        surprise *= self._beyond(self._states, self._plant.leaps) & ~(
-            self._undone(moved) & (surprise > _STARTLING)
-        )
+        surprise *= _beyond(moved, self._plant.leaps) & ~(self._undone(moved) & (surprise > _STARTLING))
         for step in {last, max(last - 1, 0), int(surprise.max(axis=1).argmax())}:
             shapes = (OFFSET,) if step in onsets else (OFFSET, GAIN, MISSING)
-            onsets[step] = [*onsets.get(step, ()), *self._suspects(surprise[step], MOST_FAULTS, shapes)]
+            onsets[step] = [*onsets.get(step, ()), *_suspects(surprise[step], MOST_FAULTS, shapes)]
         return onsets
 
     def _replay(self, onsets: Mapping[int, Faults]) -> Explanations:
         """The explanations with these onsets, at the end of the steps kept."""
         states, controls, done = self._states, self._controls, 0
-        found = self._sound(states[0])
+        found = _sound(states[0])
         for onset in sorted(onsets):
             self._advance(found, states[done : onset + 1], controls[done:onset])
             found, done = _branched(found, _best(found, _SURVIVORS), onsets[onset]), onset
@@ -165,16 +188,16 @@ class SensorFaults:
                 found, done = _rows(found, _best(found, _SURVIVORS)), end
         return self._advance(found, states[done:], controls[done:])
 
-    def _further(self, before: Explanations, row: int, least: float, states: np.ndarray) -> Faults:
+    def _further(self, before: Explanations, row: int, least: float, moved: np.ndarray) -> Faults:
         """Sudden faults that would account for what the explanation in ``row`` did not expect.
 
         No calibrated alarm speaks for these, so they must be more than any nominal motion.
         """
-        possible = self._plant.repairable & (self._beyond(states, self._plant.strides)[0] | self._relapsing)
-        possible &= ~self._undone(self._plant.changes(states)[0])
+        possible = self._plant.repairable & (_beyond(moved, self._plant.strides) | self._relapsing)
+        possible &= ~self._undone(moved)
         surprise, blamed = np.where(possible, self._found.surprise[row], 0.0), before.sensor[0]
         surprise[blamed[blamed >= 0]] = 0.0
-        ranked = [k for k in np.argsort(-surprise)[: np.sum(blamed < 0)].tolist() if surprise[k] > least]
+        ranked = _highest(surprise, blamed.tolist().count(-1), least)
         return [(ranked[: n + 1], shape) for n in range(len(ranked)) for shape in (OFFSET, MISSING)]
 
     def _changed(
@@ -195,11 +218,11 @@ class SensorFaults:
         if shape == OFFSET and abs(before.mean[0, m, 1]) < _UNDONE * abs(error):
             self._relapsing[column], self._jumped[column] = True, 0.0
             before.believed[0, column] = states[1, column]
-            for field, unused in zip(fields, self._sound(states[1]), strict=False):
+            for field, unused in zip(fields, _sound(states[1]), strict=False):
                 field[0, m:] = [*field[0, m + 1 :], unused[0, 0]]
         if before.sensor[0, 0] < 0:
             # Two jumps that cancel may also be the beginning of noise.
-            return _branched(self._sound(before.believed[0]), [0], [([column], NOISE)])
+            return _branched(_sound(before.believed[0]), [0], [([column], NOISE)])
         self._blamed = before.sensor[0, 0], before.shape[0, 0]
         noises = np.flatnonzero(self._found.shape[:, 0] == NOISE)
         return _joined(_rows(self._found, [0, *noises]), before)
@@ -220,7 +243,7 @@ class SensorFaults:
         row = self._winner
         before = _rows(self._found, [row])
         found = self._advance(self._found, states, controls)
-        moved = np.nan_to_num(self._plant.changes(states)[0])
+        moved = self._plant.moves(states)[0]
         self._jumped += moved * (found.surprise[row] > _STARTLING)
         for m, (j, shape) in enumerate(zip(before.sensor[0].tolist(), before.shape[0].tolist(), strict=True)):
             # A small surprise is the model's own error, which must not be added to the fault.
@@ -234,7 +257,7 @@ class SensorFaults:
         settled = row and before.inflation.max() < _SETTLED
         least = _STARTLING * (1 if settled else 2)
         if self._steps > self._startled and found.surprise[row].max() > least:
-            further = _branched(before, [], self._further(before, row, least, states), _LATER)
+            further = _branched(before, [], self._further(before, row, least, moved), _LATER)
             found, self._startled = _joined(found, self._advance(further, states, controls)), self._steps + 1
         if self._early:
             self._states = np.concatenate([self._states, states[1:]])
@@ -284,7 +307,17 @@ class SensorFaults:
         row = int(np.fmin(self._found.cost, np.inf).argmin())
         return bool(self._noisy >= _TRIAL_STEPS) or (bool(row) and self._steps < 2 * _TRIAL_STEPS)
 
-    def _credible(self, row: int, state: np.ndarray) -> dict[int, int]:
+    def _ended(self, column: int, novel: np.ndarray) -> bool:
+        """Whether the column's jumps would bring the ``novel`` state's reading back into the known range.
+
+        Then they are the end of an offset that was there all along, and not the onset of one.
+        """
+        before, after = (
+            self._plant.remoteness(column, novel[column] + by) - 1 for by in (0, self._jumped[column])
+        )
+        return before > 0 and after < _UNDONE * before
+
+    def _credible(self, row: int, state: np.ndarray, novel: np.ndarray | None) -> dict[int, int]:
         """The place of each of this explanation's faults that is to be repaired, by its column.
 
         A drift reads as a steady force does, and an offset as a real jump. The machine does not jump, nor
@@ -295,6 +328,10 @@ class SensorFaults:
         found, plant = self._found, self._plant
         places = {j: m for m, j in enumerate(found.sensor[row].tolist()) if j >= 0}
         shapes, ages = found.shape[row].tolist(), found.age[row].tolist()
+        if novel is not None:
+            places = {
+                j: m for j, m in places.items() if shapes[m] in (NOISE, MISSING) or not self._ended(j, novel)
+            }
         plain = {j for j, m in places.items() if plant.rules_out(j, SHAPES[shapes[m]], state[j])}
         self._faulty |= {j for j in plain if ages[places[j]] >= _PROVING}
         if unsure := [j for j in places.keys() - plain - self._confirmed if shapes[places[j]] != MISSING]:
@@ -315,10 +352,13 @@ class SensorFaults:
         overdue = {j for j, m in places.items() if shapes[m] == OFFSET and ages[m] > plant.patience}
         return {j: m for j, m in places.items() if j in self._confirmed or j in plain ^ overdue}
 
-    def verdict(self, state: np.ndarray) -> tuple[dict[int, str], np.ndarray]:
-        """The shape of each faulty column's fault, and the last ``state`` as it is believed to be."""
+    def verdict(self, state: np.ndarray, novel: np.ndarray | None) -> tuple[dict[int, str], np.ndarray]:
+        """The shape of each faulty column's fault, and the last ``state`` as it is believed to be.
+
+        ``novel`` is a state from before any surprise, if the monitor found it unlike the demonstrations'.
+        """
         found, row = self._found, self._winner
-        places = self._credible(row, state) if row else {}
+        places = self._credible(row, state, novel) if row else {}
         if not places or found.age[row, 0] < _PATIENCE[int(found.sensor[row, 1] >= 0)][found.shape[row, 0]]:
             return {}, found.believed[0]
         useful = all(np.isnan(state[j]) or self._worthwhile(row, m, state[j]) for j, m in places.items())

@@ -236,3 +236,56 @@ def test_an_sb3_model_acts_without_sampling_unless_told_to():
     env = Puck(sensors=bias(0))
     assert puck.failures(env, si.Recover(Model())) <= 1
     assert puck.failures(env, si.Recover(si.as_policy(Model(), deterministic=False))) >= 7
+
+
+class OffsetFromTheReset(gym.ObservationWrapper):
+    """The first position reads too high, until `puck.ONSET`."""
+
+    view = "plain"
+
+    def __init__(self, env, size):
+        super().__init__(env)
+        self.size = size
+
+    def observation(self, seen):
+        return np.float32(bias(0, size=self.size * (len(self.unwrapped.commands) < puck.ONSET))(0, seen))
+
+
+def test_a_jump_that_takes_a_novel_start_back_into_range_is_the_end_of_an_offset():
+    assert puck.failures(OffsetFromTheReset(Puck(), 3.0), si.Recover(expert)) <= 1
+    assert puck.failures(Puck(sensors=bias(0, size=-3.0)), si.Recover(expert)) <= 1
+
+
+class Moved(Puck):
+    """A spring pulls it to the origin, and at `puck.ONSET` someone really moves it."""
+
+    def __init__(self, by, spring, **options):
+        super().__init__(**options)
+        self.by, self.spring = by, spring
+
+    def step(self, action):
+        self.state[2:4] -= 0.3 * self.spring * self.state[:2]
+        self.state[0] += self.by * (len(self.commands) + 1 == puck.ONSET)
+        return super().step(action)
+
+
+def test_a_real_jump_is_told_from_an_offset_where_the_motion_depends_on_that_sensor():
+    def policy(seen):
+        return np.float32(1.2 * (seen[4:] - seen[:2]) - 1.5 * seen[2:4] + 0.4 * seen[:2]).clip(-1, 1)
+
+    monitor = si.SafetyMonitor(Puck().observation_space, Puck.action_space, seed=0, signals=["transition"])
+    monitor.fit(si.rollout(Moved(0, 0.4), policy, 30, seed=0))
+    monitor.calibrate(si.rollout(Moved(0, 0.4), policy, 60, seed=1))
+
+    def failures(env, action):
+        return sum(e.failed for e in si.rollout(si.SafetyWrapper(env, monitor, action), policy, 8, seed=3))
+
+    biased = Moved(0, 0.4, sensors=bias(0))
+    assert failures(biased, None) == 8 and failures(biased, si.Recover(policy)) <= 1
+    assert failures(Moved(0.5, 0.4), si.Recover(policy)) <= 1
+
+
+def test_where_it_does_not_the_two_read_alike():
+    moved, biased = (si.rollout(env, expert, 1, seed=0)[0] for env in (Moved(0.5, 0), Puck(sensors=bias(0))))
+    assert moved.observations == pytest.approx(biased.observations, abs=1e-5)
+    assert biased.failed and not moved.failed

@@ -141,10 +141,16 @@ def test_certify_chooses_among_routes():
     [
         (lambda: si.Route(si.Halt()), "by cause"),
         (lambda: si.Route(physics=lambda obs: obs), "Fallback"),
-        (lambda: si.Route(sensor=si.Recover), "safety action such as"),
+        (lambda: si.Route(physics=si.Halt), r"Route's action for 'physics' must be .* Did you mean Halt\(\)"),
         (lambda: si.SafetyWrapper(Puck(), puck.monitor(), si.Route({"sensor": si.Halt()})), "as a keyword"),
     ],
 )
 def test_bad_input(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.parametrize(("keyword", "guess"), [("behavior", "mean behaviour="), ("risk", "{'risk': ")])
+def test_an_unknown_keyword_gets_a_guess(keyword, guess):
+    with pytest.raises(TypeError, match=guess):
+        si.Route(**{keyword: si.Halt()})
