@@ -10,8 +10,7 @@ import pandas as pd
 import safeimitate as si
 from experiments._recordings import Plan, Recordings, succeeded
 from safeimitate.assurance import judge_episodes
-from safeimitate.baselines import FAULT_BASELINES, BaselineSet
-from safeimitate.conformal import allowed_exceedances
+from safeimitate.baselines import FAULT_BASELINES, BaselineSet, peak_threshold
 from safeimitate_envs import TASKS
 
 ALPHA = 0.05
@@ -32,18 +31,11 @@ class Thresholded:
         return SimpleNamespace(statistic=statistic, alarm=np.maximum.accumulate(statistic) > self.threshold)
 
 
-def threshold(peaks: Sequence[float]) -> float:
-    """What a further nominal episode's peak exceeds with a chance of at most ``ALPHA``."""
-    allowed = allowed_exceedances(len(peaks), ALPHA)
-    return sorted(peaks)[-allowed] if allowed else np.inf
-
-
 def ranked(scorer: Scorer, nominal: Sequence[si.Episode]) -> dict[str, Thresholded]:
     """A monitor for each score, with a false-alarm rate of at most ``ALPHA`` per episode."""
     scores = list(map(scorer, nominal))
-    return {
-        name: Thresholded(scorer, name, threshold([own[name].max() for own in scores])) for name in scores[0]
-    }
+    peaks = {name: [own[name].max() for own in scores] for name in scores[0]}
+    return {name: Thresholded(scorer, name, peak_threshold(own, ALPHA)) for name, own in peaks.items()}
 
 
 def judge_baselines(plan: Plan, recordings: Recordings) -> pd.DataFrame:

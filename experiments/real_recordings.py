@@ -21,9 +21,8 @@ from experiments import _real_data, real_logs
 from experiments._common import parser
 from experiments._markdown import publish
 from experiments._real_data import FLIGHT_FAULTS, UNSEEN_FAULTS, Split
-from safeimitate.baselines import BaselineSet
+from safeimitate.baselines import BaselineSet, peak_threshold
 from safeimitate.baselines._base import Units, moving_mean
-from safeimitate.conformal import allowed_exceedances
 
 ALPHA, OURS, PYOD = 0.05, "safeimitate", "PyOD"
 LINEAR = {"autoregression": "Autoregression", "pca_t2": "PCA, T²", "pca_q": "PCA, Q"}
@@ -57,8 +56,8 @@ def _ranked(name: str, split: Split, scores: list[np.ndarray]) -> Scored:
     """``scores`` are those of the calibration episodes, then of the tests."""
     nominal, length = scores[: len(split.calibration)], split.stretch
     units = [own[: len(own) // length * length].reshape(-1, length) if length else [own] for own in nominal]
-    peaks = sorted(unit.max() for own in units for unit in own)
-    return name, nominal, scores[len(nominal) :], peaks[-allowed_exceedances(len(peaks), ALPHA)]
+    peaks = [unit.max() for own in units for unit in own]
+    return name, nominal, scores[len(nominal) :], peak_threshold(peaks, ALPHA)
 
 
 def baselines(split: Split, seed: int) -> Iterator[Scored]:

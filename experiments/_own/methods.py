@@ -14,8 +14,8 @@ import pandas as pd
 import safeimitate as si
 from experiments._own import released
 from experiments._own.pools import Pool
-from experiments._ranked import ALPHA, threshold
-from safeimitate.baselines import BaselineSet
+from experiments._ranked import ALPHA
+from safeimitate.baselines import BaselineSet, peak_threshold
 
 RELEASED, DEFAULT, RISK = "Version 0.2.0", "Default monitor", 'only("risk")'
 FEWER = {"Default, ten failures marked": 10, "Default, none marked": 0}
@@ -65,7 +65,7 @@ def judge_baselines(pool: Pool, effort: float) -> pd.DataFrame:
         baselines.fit(None, training)
         nominal, scores = ([*map(baselines.score, part)] for part in (ranked, tests))
         for name in names:
-            limit = threshold([own[name].max() for own in nominal])
+            limit = peak_threshold([own[name].max() for own in nominal], ALPHA)
             rows += _rows(pool, BASELINES[name], draw, ((own[name] > limit, own[name]) for own in scores))
     return pd.DataFrame(rows)
 

@@ -2,7 +2,15 @@
 
 from safeimitate.baselines._baseline import Baseline
 from safeimitate.baselines._catalogue import BASELINES, FAILURE_BASELINES, FAULT_BASELINES
-from safeimitate.baselines._ranked import RankedScore
+from safeimitate.baselines._ranked import RankedScore, peak_threshold
 from safeimitate.baselines._set import BaselineSet
 
-__all__ = ["BASELINES", "FAILURE_BASELINES", "FAULT_BASELINES", "Baseline", "BaselineSet", "RankedScore"]
+__all__ = [
+    "BASELINES",
+    "FAILURE_BASELINES",
+    "FAULT_BASELINES",
+    "Baseline",
+    "BaselineSet",
+    "RankedScore",
+    "peak_threshold",
+]

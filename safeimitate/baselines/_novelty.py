@@ -29,12 +29,12 @@ class _Nearest:
         self._tree = KDTree(rows) if rows.shape[1] <= _TREE_COLUMNS else None
         self._rows = np.random.default_rng(seed).permutation(rows)[:_REFERENCE_ROWS]
         # The nearest r maximises x·r − |r|²/2.
-        self._lifted = np.vstack([self._rows.T, -0.5 * np.square(self._rows).sum(axis=1)])
+        self._augmented = np.vstack([self._rows.T, -0.5 * np.square(self._rows).sum(axis=1)])
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         if self._tree is not None:
             return self._tree.query(rows)[0]
-        nearest = (np.pad(rows, ((0, 0), (0, 1)), constant_values=1) @ self._lifted).argmax(axis=1)
+        nearest = (np.pad(rows, ((0, 0), (0, 1)), constant_values=1) @ self._augmented).argmax(axis=1)
         return np.linalg.norm(rows - self._rows[nearest], axis=1)
 
 

@@ -7,9 +7,20 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from safeimitate.conformal import alarm_level, p_values
+from safeimitate.conformal import alarm_level, allowed_exceedances, p_values
 from safeimitate.episodes import Episode, as_episodes
 from safeimitate.monitor import Trace, usable
+
+
+def peak_threshold(peaks: ArrayLike, alpha: float) -> float:
+    """What a further nominal peak exceeds with a chance of at most ``alpha``; infinite if they are too few.
+
+    >>> peak_threshold(range(19), 0.1), peak_threshold(range(8), 0.1)
+    (17.0, inf)
+    """
+    ordered = np.sort(peaks)
+    allowed = allowed_exceedances(len(ordered), alpha)
+    return float(ordered[-allowed]) if allowed else np.inf
 
 
 class _Ranks(NamedTuple):
@@ -70,7 +81,7 @@ class RankedScore:
     @property
     def guaranteed(self) -> tuple[float, float | None]:
         """The ``alpha`` and the ``confidence`` of its calibration."""
-        return self._calibrated[2:]
+        return self._calibrated.alpha, self._calibrated.confidence
 
     @property
     def nominal_peaks(self) -> np.ndarray:
@@ -80,8 +91,7 @@ class RankedScore:
     @property
     def threshold(self) -> float:
         """The statistic above which the alarm comes."""
-        peaks, level, *_ = self._calibrated
-        return float(peaks[-round(level * (len(peaks) + 1))])
+        return peak_threshold(self._calibrated.peaks, self._calibrated.level)
 
     def at_level(self, level: float) -> Self:
         """A copy that alarms when ``p_value <= level``, which is then its false-alarm rate."""
