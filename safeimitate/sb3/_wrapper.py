@@ -42,13 +42,14 @@ def _result(rewards: np.ndarray, dones: np.ndarray, infos: Sequence[Mapping[str,
     )
 
 
-def _with_safety(infos: Sequence[Mapping[str, Any]], slots: Slots) -> list[dict[str, Any]]:
-    merged = [{**info} for info in infos]
+def _with_safety(infos: Sequence[dict[str, Any]], slots: Slots) -> list[dict[str, Any]]:
+    merged, quiet = [*map(dict.copy, infos)], QUIET.copy()
     verdicts = slots.p_value.tolist(), slots.statistic.tolist(), slots.executed
     # Not strict: running an array's iterator to its end raises an IndexError inside, which is slow.
-    for info, p_value, statistic, action in zip(merged, *verdicts, strict=False):
-        info["safety"] = safety = QUIET.copy()  # faster than a literal
-        safety["p_value"], safety["statistic"], safety["executed_action"] = p_value, statistic, action
+    for info, quiet["p_value"], quiet["statistic"], quiet["executed_action"] in zip(
+        merged, *verdicts, strict=False
+    ):
+        info["safety"] = quiet.copy()  # faster than a literal
     if slots.alarms is not slots.quiet:
         alarm, cause, sensor, intervened, halted, explanation = (field.tolist() for field in slots.alarms)
         for slot in itertools.compress(range(len(alarm)), alarm):
@@ -105,7 +106,7 @@ class VecSafetyWrapper(Delegate):
         brake = functools.partial(_brake, base, members)
         self._slots = Slots(venv, spaces, members, monitor, on_alarm, penalty, brake, context)
         self.monitor, self.on_alarm = self._slots.monitor, on_alarm
-        self._last_infos: Sequence[Mapping[str, Any]] = ()
+        self._last_infos: Sequence[dict[str, Any]] = ()
         self._fresh = np.ones(venv.num_envs, bool)
         self._stepping = False
 

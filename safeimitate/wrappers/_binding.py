@@ -48,16 +48,11 @@ def bind(
     if actions.absent:  # then any will do
         actions = given
     same_range = np.array_equal((actions.low, actions.high), (given.low, given.high))
-    same_choices = actions.inferred or not actions.categorical or same_range
+    same_kind = actions.categorical == given.categorical and (same_range or not actions.categorical)
+    same_actions = layout(actions.space) == layout(action_space) and (actions.inferred or same_kind)
     for what, fits, fitted, found in (
         ("observation", layout(sensors.space) == layout(observation_space), sensors.space, observation_space),
-        (
-            "action",
-            layout(actions.space) == layout(action_space) and same_choices,
-            actions.space,
-            action_space,
-        ),
-        ("action", actions.inferred or actions.categorical == given.categorical, actions.space, action_space),
+        ("action", same_actions, actions.space, action_space),
     ):
         if not fits:
             raise ValueError(

@@ -5,8 +5,8 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
+from safeimitate.episodes import layers
 from safeimitate.wrappers._single import SafetyWrapper
-from safeimitate.wrappers._stack import layers
 
 QUIET, ALARM, INTERVENED = (0, 130, 90), (230, 159, 0), (200, 30, 30)
 

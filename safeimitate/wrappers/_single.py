@@ -6,14 +6,15 @@ from collections.abc import Mapping
 from typing import Any, Literal, SupportsFloat
 
 import gymnasium as gym
+from numpy import ndarray
 
-from safeimitate.episodes import as_task, snapshot
-from safeimitate.monitor import verdict
+from safeimitate.episodes import as_task, layers, snapshot
+from safeimitate.monitor import Verdict, verdict
 from safeimitate.safety import HALT, KEEP, Responder, SafetyAction
 from safeimitate.wrappers._binding import MonitorOrPath, SetOnce, as_monitor, bind
 from safeimitate.wrappers._context import Context, Folder
 from safeimitate.wrappers._info import QUIET, NothingRan, SensorIndex, register_conversions
-from safeimitate.wrappers._stack import is_a, layers, survey
+from safeimitate.wrappers._stack import is_a, survey
 from safeimitate.wrappers._units import check_wrappers
 
 Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
@@ -55,12 +56,10 @@ class SafetyWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
                 f"env must be one Gymnasium environment, got a {type(env).__name__}. For vector "
                 "environments, use VectorSafetyWrapper or safeimitate.sb3.VecSafetyWrapper."
             )
-        recorded = os.fspath(monitor) if isinstance(monitor, os.PathLike) else monitor
-        given = {
-            "policy": policy,
-            "task": task,
-            "record": os.fspath(record) if isinstance(record, os.PathLike) else record,
-        }
+        recorded, folder = (
+            os.fspath(own) if isinstance(own, os.PathLike) else own for own in (monitor, record)
+        )
+        given = {"policy": policy, "task": task, "record": folder}
         given = {name: value for name, value in given.items() if value is not None}
         gym.utils.RecordConstructorArgs.__init__(
             self, monitor=recorded, on_alarm=on_alarm, **given, _disable_deepcopy=True
@@ -108,7 +107,9 @@ class SafetyWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def _see(self, observation: Any, info: dict[str, Any]) -> None:
         self._run.observe(observation)
         # The caller may change the array that it gets, and safety actions and signals must not see that.
-        self._observation, self._info = snapshot(observation) if self._copies else observation, info
+        if self._copies:
+            observation = observation.copy() if type(observation) is ndarray else snapshot(observation)
+        self._observation, self._info = observation, info
 
     def _begin(self, observation: Any, info: dict[str, Any], seed: int | None = None) -> None:
         if self.monitor.guarantee is not self._guarantee:
@@ -129,24 +130,17 @@ class SafetyWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     def step(self, action: Any, extras: Mapping[str, Any] | None = None) -> Step:
         """Judge ``action``, with the policy's ``extras`` if the monitor reads any, and then run it."""
-        run, seen = self._run, self._observation
+        run, seen, responder = self._run, self._observation, self._responder
         if seen is None:
             return self._restart(action)
+        proposed = None
         if not self._plain:
             (extras,) = self._context.extras(extras, self._reads_extras)
             proposed = snapshot(action)
-        p_value, statistic, cause, sensor = run.propose(seen, action, extras)
         safety = QUIET.copy()
-        safety["p_value"], safety["statistic"] = p_value, statistic
+        safety["p_value"], safety["statistic"], cause, _ = judged = run.propose(seen, action, extras)
         if cause >= 0:
-            found = verdict(run.batch.names, p_value, statistic, cause, sensor)
-            safety["alarm"], safety["cause"] = True, found.cause
-            safety["explanation"] = run.explanation
-            if sensor >= 0:
-                safety["sensor"] = SensorIndex(sensor)
-            answer = (
-                KEEP if self._responder is None else self._responder.respond(seen, action, found, self._info)
-            )
+            answer = self._respond(verdict(run.batch.names, *judged), action, safety)
             if answer is HALT:
                 if self._journal is not None:
                     self._journal.step(seen, proposed, extras, reward=0.0)
@@ -155,14 +149,14 @@ class SafetyWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
             if answer is not KEEP:
                 action, safety["intervened"] = answer, True
                 run.executed(action)
-        elif self._responder is not None and self._responder.watches:
-            self._responder.watch(seen)
-        safety["executed_action"] = snapshot(action)
+        elif responder is not None and responder.watches:
+            responder.watch(seen)
+        safety["executed_action"] = action.copy() if type(action) is ndarray else snapshot(action)
         observation, reward, terminated, truncated, info = self.env.step(action)
         if self._journal is not None:
             executed = safety["executed_action"] if safety["intervened"] else None
-            step = {"executed": executed, "reward": reward, "info": info.get("final_info", info)}
-            self._journal.step(seen, proposed, extras, **step)
+            reported = info.get("final_info", info)
+            self._journal.step(seen, proposed, extras, executed=executed, reward=reward, info=reported)
             if terminated or truncated:
                 final = info.get("final_observation", observation)
                 self._journal.end(final, terminated=terminated, truncated=truncated)
@@ -170,6 +164,15 @@ class SafetyWrapper(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if terminated or truncated:
             info = self._end(observation, info, safety)
         return observation, reward, terminated, truncated, {**info, "safety": safety}
+
+    def _respond(self, found: Verdict, action: Any, safety: dict[str, Any]) -> Any:
+        """Put an alarm in ``safety``, and return the safety action's answer."""
+        safety["alarm"], safety["cause"], safety["explanation"] = True, found.cause, self._run.explanation
+        if found.sensor is not None:
+            safety["sensor"] = SensorIndex(found.sensor)
+        if self._responder is None:
+            return KEEP
+        return self._responder.respond(self._observation, action, found, self._info)
 
     def _end(self, observation: Any, info: dict[str, Any], safety: dict[str, Any]) -> dict[str, Any]:
         """Follow an autoreset inside, if there is one and this end has reached it. Returns the info."""

@@ -73,6 +73,8 @@ def row_of(observations: Any, slot: int) -> Any:
 
 
 def _row(observations: Any, slot: int) -> Any:
+    if type(observations) is np.ndarray:
+        return observations[slot]
     return map_leaves(operator.itemgetter(slot), observations)
 
 
@@ -131,7 +133,7 @@ class Slots:
         )
         self._batch, self._guarantee, self._layout = batch, monitor.guarantee, monitor.layout
         self._reads_extras = bool(monitor.layout.extras.names)
-        self._labels = bool(monitor.layout.tasks or self._responders) or self.context.follows_episodes
+        self._needs_tasks = bool(monitor.layout.tasks or self._responders) or self.context.follows_episodes
         self.p_value, self.statistic = batch.verdicts.p_value, batch.verdicts.statistic
         # The kernel's -1 for "none" picks the last entry.
         self._causes = np.array([*batch.names, None], object)
@@ -152,15 +154,14 @@ class Slots:
     def begin(self, slots: np.ndarray, observations: Any, infos_of: InfosOf) -> None:
         """Begin an episode in the slots of this mask, with the batch that holds their first observations."""
         self._batch.reset(slots)
-        tasks = {}
-        if self._labels:
-            begun, observations = slots.nonzero()[0].tolist(), _copied(observations)
-            for slot, info in zip(begun, infos_of(begun), strict=True):
-                tasks[slot] = self.context.begin(slot, _row(observations, slot), info)
-                self._batch.set_task(slot, tasks[slot])
-        if self._responders:
-            for slot in slots.nonzero()[0].tolist():
-                self._responders[slot].reset(tasks.get(slot))
+        if not self._needs_tasks:
+            return
+        begun, observations = slots.nonzero()[0].tolist(), _copied(observations)
+        for slot, info in zip(begun, infos_of(begun), strict=True):
+            task = self.context.begin(slot, _row(observations, slot), info)
+            self._batch.set_task(slot, task)
+            if self._responders:
+                self._responders[slot].reset(task)
 
     def see(self, observations: Any) -> None:
         """Take the batch that the next actions will answer."""
@@ -222,21 +223,12 @@ class Slots:
         """Write the step that has just run, before `see` takes the next observations."""
         intervened, halted = self.alarms.intervened, self.alarms.halted
         for slot in self._active(idle):
-            journal, result = self.context.journals[slot], results(slot)
+            journal, (reward, terminated, truncated, info, final) = self.context.journals[slot], results(slot)
             executed = self.executed[slot] if intervened[slot] and not halted[slot] else None
-            step = {
-                "executed": executed,
-                "reward": result.reward,
-                "info": None if halted[slot] else result.info,
-            }
-            journal.step(self._observation(slot), self._proposed[slot], self._extras[slot], **step)
-            if result.terminated or result.truncated:
-                ending = {
-                    "terminated": result.terminated,
-                    "truncated": result.truncated,
-                    "halted": halted[slot],
-                }
-                journal.end(result.final(), **ending)
+            judged = self._observation(slot), self._proposed[slot], self._extras[slot]
+            journal.step(*judged, executed=executed, reward=reward, info=None if halted[slot] else info)
+            if terminated or truncated:
+                journal.end(final(), terminated=terminated, truncated=truncated, halted=halted[slot])
 
     def _respond(self, proposed: np.ndarray, infos_of: InfosOf) -> bool:
         """Ask the safety action of each alarmed slot; whether any intervened."""

@@ -1,4 +1,4 @@
-"""A baseline as a monitor: its promise, the episodes that it takes, and what it refuses."""
+"""A baseline as a monitor: its guarantee, the episodes that it takes, and what it refuses."""
 
 import subprocess
 import sys
