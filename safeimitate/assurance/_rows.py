@@ -65,7 +65,7 @@ class Scored(NamedTuple):
     scores: dict[Key, Judgement]
     intervened: bool
     handed_over: dict[int, bool]  # by the step at which a backup took over: whether the episode then failed
-    opening: int | None  # a hash of the first observations, if there is a seed and no reported onset
+    opening: int | None  # a hash of the first observations, if no onset is reported
 
 
 def check_monitors(monitors: Any, calibrated: bool = True) -> dict[str, Any]:
@@ -114,8 +114,8 @@ def score(fault: str, monitors: Mapping[Key, Any], episode: Episode) -> Scored:
     found = {identity: _judge(name, monitor, episode) for identity, (name, monitor) in distinct.items()}
     scores = {key: found[id(monitor)] for key, monitor in monitors.items()}
     opening = None
-    if episode.seed is not None and reported(episode, "fault_onset") is None:
-        opening = content_hash(tuple(map(episode.observation, range(min(len(episode), _OPENING)))))
+    if episode.seed is not None and len(episode) >= _OPENING and reported(episode, "fault_onset") is None:
+        opening = content_hash(tuple(map(episode.observation, range(_OPENING))))
     return Scored(_facts(fault, episode), scores, episode.intervened, {}, opening)
 
 
