@@ -202,6 +202,8 @@ def test_inconsistent_headers_are_refused_or_harmless(folder, contents, kind, wh
         ("plain", ("signals", "action"), ...),
         ("plain", ("guarantee", "kinds"), []),
         ("plain", ("readings", 1, 0, "name"), "other"),
+        ("plain", ("readings", 1, 3, "size"), 2),
+        ("crossed", ("readings", 2, 5), ...),
         ("plain", ("sensor_names", 0), ...),
         ("plain", ("ignore",), []),
         ("plain", ("action_space", "high"), ["0.5"]),

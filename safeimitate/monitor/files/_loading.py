@@ -188,7 +188,12 @@ class _Loader:
             require(not (signal.needs_clone and self.actions.absent), "a signal")
         if not (index or scorer.signals):
             return scorer
-        stored = {(own["signal"], own["name"]): range(own["size"]) for own in header["readings"][index]}
+        lists = [[(own["signal"], own["name"], own["size"]) for own in each] for each in header["readings"]]
+        # A list may lack a reading that later releases added, but then they all do. Any other gap would
+        # shift the channels onto the wrong readings.
+        declared = {(*key, len(own)) for key, own in scorer.positions.items()}
+        require(declared & set().union(*lists) <= set(lists[index]), "a signal's list of readings")
+        stored = {(signal, name): range(size) for signal, name, size in lists[index]}
         places = scorer.positions_of(stored), scorer.owners, scorer.sensors, len(scorer.signals)
         return scorer.replace(statistic=Statistic.from_arrays(under(arrays, "statistic"), *places))
 
