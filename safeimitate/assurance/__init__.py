@@ -3,12 +3,12 @@
 from safeimitate.assurance._certificate import Candidate, Certificate
 from safeimitate.assurance._certify import certify
 from safeimitate.assurance._dagger import Round, dagger
-from safeimitate.assurance._evaluate import evaluate
-from safeimitate.assurance._evaluation import Evaluation
 from safeimitate.assurance._misses import MissCalibration, calibrate_misses
-from safeimitate.assurance._pairs import compare
-from safeimitate.assurance._rows import judge_episodes
-from safeimitate.assurance._summary import summarise
+from safeimitate.assurance.evaluation._evaluate import evaluate
+from safeimitate.assurance.evaluation._evaluation import Evaluation
+from safeimitate.assurance.evaluation._pairs import compare
+from safeimitate.assurance.evaluation._rows import judge_episodes
+from safeimitate.assurance.evaluation._summary import summarise
 
 __all__ = [
     "Candidate",

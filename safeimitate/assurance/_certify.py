@@ -13,14 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from safeimitate.assurance._certificate import Certificate, simultaneous
-from safeimitate.assurance._checks import check_flag, check_whole, listed
-from safeimitate.assurance._conditions import NOMINAL, Conditions
-from safeimitate.assurance._fresh import drawn, fresh_streams, generator
-from safeimitate.assurance._guarded import Action, named_actions
-from safeimitate.assurance._stacking import Wrap
-from safeimitate.assurance._tally import Outcome, by_condition, candidate, columns, outcome
-from safeimitate.conformal import check_level, required_size
+from safeimitate.assurance._certificate import Candidate, Certificate, simultaneous
+from safeimitate.assurance.runs._actions import Action, named_actions
+from safeimitate.assurance.runs._checks import check_flag, listed
+from safeimitate.assurance.runs._conditions import NOMINAL, Conditions
+from safeimitate.assurance.runs._fresh import drawn, fresh_streams, generator
+from safeimitate.assurance.runs._outcome import Outcome, columns, failures, outcome, overridden
+from safeimitate.assurance.runs._stacking import Wrap
+from safeimitate.conformal import binomial_upper_bound, check_count, check_level, required_size
 from safeimitate.episodes import Episode
 from safeimitate.monitor import SafetyMonitor
 from safeimitate.wrappers import MonitorOrPath, SafetyWrapper, as_monitor
@@ -106,12 +106,12 @@ def certify(
         confidence=confidence,
         target=target,
         candidates=tuple(
-            candidate(*key, own, unguarded, counts, bool(halt_is_safe), each_confidence)
+            _candidate(*key, own, unguarded, counts, bool(halt_is_safe), each_confidence)
             for key, own in zip(guards, guarded, strict=True)
         ),
         mix=shares,
         counts=counts,
-        unguarded_failures=by_condition(unguarded.failed, counts),
+        unguarded_failures=_by_condition(unguarded.failed, counts),
         halt_is_safe=bool(halt_is_safe),
         unreached=int(unguarded.unreached.sum()),
         distinct=len(np.unique(unguarded.content)),
@@ -146,7 +146,7 @@ def _monitors(monitor: SafetyMonitor, levels: Any) -> dict[float, SafetyMonitor]
 
 
 def _check_enough(episodes: int, target: float | None, confidence: float, candidates: int) -> None:
-    check_whole("episodes", episodes, 1)
+    check_count("episodes", episodes, 1)
     if target is None:
         if candidates > 1:
             raise ValueError(f"To choose among {candidates} candidates, give a failure rate as target.")
@@ -155,3 +155,35 @@ def _check_enough(episodes: int, target: float | None, confidence: float, candid
             f"target={target:g} with confidence={confidence:g} and {candidates} candidate(s) needs at least "
             f"{needed} episodes even if none fails, got {episodes}. Run more, or raise the target."
         )
+
+
+def _by_condition(failed: np.ndarray, counts: dict[str, int]) -> dict[str, int]:
+    """The failures in each condition, of episodes in the order of ``counts``."""
+    parts = np.split(failed, np.cumsum(list(counts.values()))[:-1])
+    return {name: int(part.sum()) for name, part in zip(counts, parts, strict=True)}
+
+
+def _candidate(
+    action: str,
+    level: float,
+    own: np.recarray,
+    unguarded: np.recarray,
+    counts: dict[str, int],
+    halt_is_safe: bool,
+    confidence: float,
+) -> Candidate:
+    """The figures of a guard, from its ``own`` outcomes and the ``unguarded`` ones on the same seeds."""
+    failed, (lost, total) = failures(own, halt_is_safe), overridden(own, unguarded.steps)
+    steps, replaced = own.steps.sum(), own.replaced.sum()
+    return Candidate(
+        action=action,
+        level=float(level),
+        failures=_by_condition(failed, counts),
+        bound=binomial_upper_bound(int(failed.sum()), len(own), confidence),
+        failure_rate=float(failed.mean()),
+        alarm_rate=float(own.alarm.mean()),
+        halt_rate=float(own.halted.mean()),
+        handed_over=float(replaced / max(steps, 1)),
+        intrusion=float(lost.sum() / total.sum()),
+        harmed=int((failed & ~unguarded.failed).sum()),
+    )

@@ -10,13 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from safeimitate.assurance._checks import check_whole
-from safeimitate.assurance._conditions import NOMINAL, Conditions
-from safeimitate.assurance._fresh import drawn, generator
 from safeimitate.assurance._learners import as_learner
 from safeimitate.assurance._misses import level_needed
-from safeimitate.assurance._outcome import taken_over
-from safeimitate.conformal import alarm_level
+from safeimitate.assurance.runs._conditions import NOMINAL, Conditions
+from safeimitate.assurance.runs._fresh import drawn, generator
+from safeimitate.assurance.runs._outcome import taken_over
+from safeimitate.conformal import alarm_level, check_count
 from safeimitate.episodes import Episode, as_episodes
 from safeimitate.monitor import BlindCalibrationError, SafetyMonitor, UnfitCloneWarning
 from safeimitate.policies import Policy, as_policy
@@ -151,11 +150,11 @@ def dagger(
     from tqdm import tqdm
 
     for name, value in (("rounds", rounds), ("pause", pause), ("lead", lead)):
-        check_whole(name, value, 0)
+        check_count(name, value)
     enough = 1 if labels_per_round is None else labels_per_round
     for name, value in (("episodes", episodes), ("stint", stint), ("labels_per_round", enough)):
-        check_whole(name, value, 1)
-    check_whole("calibration_episodes", calibration_episodes, _FEWEST_SUCCESSES)
+        check_count(name, value, 1)
+    check_count("calibration_episodes", calibration_episodes, _FEWEST_SUCCESSES)
     alarm_level(calibration_episodes, alpha, remedy="Raise calibration_episodes")
     if not isinstance(monitor, SafetyMonitor | None):
         raise ValueError(f"monitor must be a SafetyMonitor or None, got {monitor!r}.")

@@ -6,9 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from safeimitate.assurance._checks import check_whole
-from safeimitate.assurance._outcome import failure_step
-from safeimitate.conformal import allowed_exceedances, binomial_interval, check_level, required_size
+from safeimitate.assurance.runs._outcome import failure_step
+from safeimitate.conformal import (
+    allowed_exceedances,
+    binomial_interval,
+    check_count,
+    check_level,
+    required_size,
+)
 from safeimitate.episodes import Episode, as_episodes
 from safeimitate.monitor import SafetyMonitor
 
@@ -55,7 +60,7 @@ def calibrate_misses(
     if not isinstance(monitor, SafetyMonitor):
         raise ValueError(f"monitor must be a calibrated SafetyMonitor, got {monitor!r}.")
     epsilon, ranked = check_level("epsilon", epsilon), monitor.guarantee.ranked
-    check_whole("lead", lead, 0)
+    check_count("lead", lead)
     episodes = _failures(monitor, as_episodes(failed_episodes))
     n = len(episodes)
     rank = allowed_exceedances(n, epsilon, confidence)

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from safeimitate.conformal import check_count
 from safeimitate.monitor import SafetyMonitor
 from safeimitate.policies import as_policy
-from safeimitate.safety._responder import call_optional, fork, require_actions
+from safeimitate.safety._protocol import call_optional, fork, require_actions
 from safeimitate.safety._situation import HALT, HAND_BACK, KEEP, Directive, SafetyAction, Situation
 
 
@@ -168,11 +169,9 @@ class HandBack(_Around):
     inner: SafetyAction
 
     def __init__(self, action: SafetyAction, after: int = 25) -> None:
-        if not isinstance(after, int | np.integer) or after < 1:
-            raise ValueError(f"after must be a whole number of steps, at least 1, got {after!r}.")
         if not callable(action):
             raise ValueError(f"action must be a safety action such as si.Fallback(policy), got {action!r}.")
-        self.inner, self.after = action, after
+        self.inner, self.after = action, check_count("after", after, 1)
         self._wait, self._calm, self._settled = after, 0, -np.inf
 
     def __repr__(self) -> str:

@@ -9,10 +9,10 @@ import numpy as np
 
 from safeimitate.monitor import SafetyMonitor
 from safeimitate.policies import Policy, as_policy
-from safeimitate.safety._diagnosis import prepare_diagnosis
-from safeimitate.safety._plant import Plant
-from safeimitate.safety._responder import require_actions
+from safeimitate.safety._protocol import require_actions
 from safeimitate.safety._situation import KEEP, Situation
+from safeimitate.safety.diagnosis._diagnoser import prepare_diagnosis
+from safeimitate.safety.diagnosis._plant import Plant
 
 # The clone's error in the guarded policy's actions, as a root mean square in their standard deviations.
 # Clones that failed where their policy did not had errors of 0.13 and more.

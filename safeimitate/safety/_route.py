@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 from safeimitate.monitor import SafetyMonitor
-from safeimitate.safety._diagnosis import prepare_diagnosis
-from safeimitate.safety._responder import call_optional, fork
+from safeimitate.safety._protocol import call_optional, fork
 from safeimitate.safety._situation import KEEP, SafetyAction, Situation
+from safeimitate.safety.diagnosis._diagnoser import prepare_diagnosis
 from safeimitate.signals import BUILT_IN
 
 _GROUPS = {

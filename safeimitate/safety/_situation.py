@@ -8,7 +8,7 @@ from typing import Any, NoReturn, Protocol
 from gymnasium import spaces
 
 from safeimitate.monitor import Batch, SafetyMonitor, Verdict
-from safeimitate.safety._diagnosis import Diagnoser, Diagnosis
+from safeimitate.safety.diagnosis._diagnoser import Diagnoser, Diagnosis
 
 
 class Directive(enum.Enum):

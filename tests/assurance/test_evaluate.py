@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 import safeimitate as si
 from experiments._ledge import Blind, Ledge, walk
 from safeimitate.assurance import judge_episodes, summarise
-from safeimitate.assurance._intervals import Sample, mean_interval, median_interval
+from safeimitate.assurance.evaluation._intervals import Sample, mean_interval, median_interval
 from safeimitate.conformal import binomial_interval
 from safeimitate_envs import TASKS
 

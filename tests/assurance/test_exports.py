@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 
 import safeimitate as si
 from experiments._ledge import Blind, Ledge, walk
-from safeimitate.assurance._tables import latex_text
+from safeimitate.assurance.evaluation._tables import latex_text
 
 ODD = ["[a](b) \\input{c} 5% & #_d_ ^~", "*e* | <b> `f` $g$ &amp; α--\"h'"]
 

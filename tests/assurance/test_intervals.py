@@ -6,8 +6,13 @@ import pytest
 from scipy.stats import binom, binomtest, norm, ttest_rel
 
 from safeimitate.assurance import compare, summarise
-from safeimitate.assurance._intervals import Sample, difference_test, mean_interval, median_interval
-from safeimitate.assurance._rows import typed
+from safeimitate.assurance.evaluation._intervals import (
+    Sample,
+    difference_test,
+    mean_interval,
+    median_interval,
+)
+from safeimitate.assurance.evaluation._rows import typed
 
 REPEATS, FAULTS, SEEDS = 300, 3, 60
 

@@ -3,7 +3,7 @@ import pytest
 
 import safeimitate as si
 from experiments._ledge import Ledge, Risk, cut_off, episode_at, failures, walk
-from safeimitate.assurance._outcome import failure_step
+from safeimitate.assurance.runs._outcome import failure_step
 
 
 def test_the_level_is_the_lowest_that_announces_enough(monitor, tmp_path):

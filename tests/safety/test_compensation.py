@@ -5,7 +5,8 @@ import pytest
 
 import safeimitate as si
 from safeimitate.models import encode_all, train_response
-from safeimitate.safety._actuator_faults import ActuatorFaults
+from safeimitate.safety.diagnosis._actuator_faults import ActuatorFaults
+from safeimitate.safety.diagnosis._plant import Plant
 from tests.safety import puck
 from tests.safety.puck import ONSET, Puck, bias, expert
 
@@ -52,7 +53,7 @@ def test_it_needs_no_policy_to_correct_a_command():
 
 
 def test_a_steady_disturbance_is_cancelled_by_the_action_that_gives_the_intended_motion():
-    plant = si.safety._plant.Plant(puck.monitor(noise=NOISE))
+    plant = Plant(puck.monitor(noise=NOISE))
     episode, units = si.rollout(Puck(), expert, 1, seed=5)[0], plant.units
     faults = ActuatorFaults(
         plant,

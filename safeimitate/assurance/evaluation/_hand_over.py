@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from safeimitate.assurance._outcome import check_outcome
-from safeimitate.assurance._rows import Key, Scored, score
+from safeimitate.assurance.evaluation._rows import Key, Scored, score
+from safeimitate.assurance.runs._outcome import check_outcome
 from safeimitate.episodes import Episode, Policy, as_policy, find_task, leaves, snapshot
 from safeimitate.safety import Fallback
 from safeimitate.spaces import Actions

@@ -13,13 +13,13 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from safeimitate.assurance._conditions import OVERALL
-from safeimitate.assurance._summary import measures_in
-from safeimitate.assurance._tables import head
+from safeimitate.assurance.evaluation._summary import measures_in
+from safeimitate.assurance.evaluation._tables import head
+from safeimitate.assurance.runs._conditions import OVERALL
 from safeimitate.monitor import GUIDE_COLOUR
 
 if TYPE_CHECKING:
-    from safeimitate.assurance._evaluation import Evaluation
+    from safeimitate.assurance.evaluation._evaluation import Evaluation
 
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # a name may hold dollar signs
 _ACTIONS = ("failure_rate", "intrusion")

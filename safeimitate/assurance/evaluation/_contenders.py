@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from safeimitate.assurance._checks import check_whole, listed
-from safeimitate.assurance._conditions import Conditions
-from safeimitate.assurance._rows import Key, check_monitors
+from safeimitate.assurance.evaluation._rows import Key, check_monitors
+from safeimitate.assurance.runs._checks import listed
+from safeimitate.assurance.runs._conditions import Conditions
 from safeimitate.baselines import BaselineSet, RankedScore
-from safeimitate.conformal import alarm_level, check_level
+from safeimitate.conformal import alarm_level, check_count, check_level
 from safeimitate.episodes import Episode, as_episodes
 from safeimitate.monitor import BlindCalibrationError, SafetyMonitor
 
@@ -84,9 +84,9 @@ class Contenders:
         self._usual = {key: value for key, value in first.items() if key != "stretch"}
         had = (own.guarantee.episodes + own.guarantee.failed for own in self._guaranteed().values())
         self.size = next(had, _EPISODES) if size is None else size
-        check_whole("calibration_episodes", self.size, 1)
+        check_count("calibration_episodes", self.size, 1)
         if calibrations is not None:
-            check_whole("calibrations", calibrations, 1)
+            check_count("calibrations", calibrations, 1)
             if crossed := [name for name, own in self._guaranteed().items() if own.guarantee.folds]:
                 raise ValueError(
                     f"The monitor {crossed[0]!r} is cross-fitted, so its calibration cannot be repeated "

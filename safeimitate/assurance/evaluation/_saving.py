@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from safeimitate._archive import reading
-from safeimitate.assurance._checks import check_whole
-from safeimitate.assurance._rows import COLUMNS, typed
+from safeimitate.assurance.evaluation._rows import COLUMNS, typed
+from safeimitate.conformal import check_count
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from safeimitate.assurance._evaluation import Evaluation
+    from safeimitate.assurance.evaluation._evaluation import Evaluation
 
 _KIND, _VERSION = "evaluation", 1
 _CSV_START = b'"monitor","fault","episode'
@@ -71,7 +71,7 @@ def from_json(path: str | os.PathLike[str]) -> dict[str, Any]:
         rows = rows.assign(**{name: own for name, own in columns.items() if name not in rows})
         found = {name: contents[name] for name in ("within", "lead", "seed")} | {"rows": rows}
         for name in "within", "lead":
-            check_whole(name, found[name], 0)
+            check_count(name, found[name])
         if "p_values" in contents:
             found["p_values"] = falls = pd.DataFrame(contents["p_values"])[[*_FALLS]].astype(_FALLS)
             found["least_levels"] = {name: float(own) for name, own in contents["least_levels"].items()}

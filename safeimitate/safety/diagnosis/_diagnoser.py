@@ -8,9 +8,9 @@ import numpy as np
 
 from safeimitate.models import OVERFLOW
 from safeimitate.monitor import Batch, SafetyMonitor
-from safeimitate.safety._actuator_faults import LOOK_BACK, ActuatorFaults
-from safeimitate.safety._plant import Plant
-from safeimitate.safety._sensor_faults import SensorFaults
+from safeimitate.safety.diagnosis._actuator_faults import LOOK_BACK, ActuatorFaults
+from safeimitate.safety.diagnosis._plant import Plant
+from safeimitate.safety.diagnosis._sensor_faults import SensorFaults
 from safeimitate.spaces import Actions
 
 
@@ -150,7 +150,7 @@ class Diagnoser:
         self._examine()
         plant, fault = self._plant, self._plant_fault
         if fault is None:
-            return Diagnosis({int(plant.owners[column]): shape for column, shape in self._faults.items()})
+            return Diagnosis({int(plant.owners[column]): kind for column, kind in self._faults.items()})
         if fault.delay:
             return Diagnosis(delay=fault.delay)
         if fault.push.any():
@@ -166,13 +166,13 @@ class Diagnoser:
             return observation
         # With no past to reckon from, the best guess at a reading is the demonstrations' mean.
         believed = np.where(np.isfinite(self._believed), self._believed, 0.0)
-        return self._plant.written(observation, self._seen, believed)
+        return self._plant.writer.written(observation, self._seen, believed)
 
     def foreseen(self, observation: Any) -> Any:
         """`repaired`, and as it will be when a late action arrives. An image cannot be foreseen."""
         if not self.delay or self._plant_fault is None or self._monitor.layout.sensors.encoders:
             return self.repaired(observation)
-        return self._plant.written(observation, self._seen, self._plant_fault.foreseen())
+        return self._plant.writer.written(observation, self._seen, self._plant_fault.foreseen())
 
     def compensated(self, action: np.ndarray) -> np.ndarray:
         """The command, as numbers, that has the effect which ``action`` would have on a sound plant."""

@@ -11,8 +11,8 @@ import numpy as np
 
 from safeimitate._compile import inlined, kernel
 from safeimitate.models import Motion, Response, Units, respond, wrapped
-from safeimitate.safety._copies import Copies, copied, find_echoes
-from safeimitate.safety._explanations import error_cost
+from safeimitate.safety.diagnosis._copies import Copies, copied, find_echoes
+from safeimitate.safety.diagnosis._sensor_filters import error_cost
 
 _SECANT = 0.1  # half ranges
 _ROUGHNESS = 0.1  # no explanation is expected to be right to within less than this share of the fault

@@ -1,18 +1,14 @@
 """What diagnosis needs to know of a monitor's task. It is worked out once, for all the slots of a wrapper."""
 
-import functools
-import operator
 import weakref
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
-from safeimitate.episodes import snapshot
 from safeimitate.models import changes_in, forecast_space, motion_space
 from safeimitate.monitor import SafetyMonitor
-from safeimitate.safety._copies import find_copies
-from safeimitate.spaces import Sensors, leaves
+from safeimitate.safety.diagnosis._copies import find_copies
+from safeimitate.safety.diagnosis._writer import Writer
 
 _IDENTIFIED = (0.5, 0.8)  # an action dimension is compensated not at all below these, and in full above
 _SUDDEN = 12.0  # a surprise; some twenty predicted spreads
@@ -21,33 +17,6 @@ _KINEMATIC, _AS_CLOSELY = 0.8, 0.03  # a correlation, and a difference of two
 _STILL, _BUSY = 1e-5, 0.05  # shares of a column's largest step
 _MOSTLY = 2 / 3
 _KNOWN: "weakref.WeakKeyDictionary[SafetyMonitor, Plant]" = weakref.WeakKeyDictionary()
-
-
-def _part(observation: Any, path: tuple) -> Any:
-    return functools.reduce(operator.getitem, path, observation)
-
-
-def _with_part(observation: Any, path: tuple, part: Any) -> Any:
-    """A shallow copy with another part at ``path``."""
-    if not path:
-        return part
-    inner = _with_part(observation[path[0]], path[1:], part)
-    if isinstance(observation, tuple | list):
-        return (*observation[: path[0]], inner, *observation[path[0] + 1 :])
-    return {**observation, path[0]: inner}
-
-
-def _places(sensors: Sensors, example: Any) -> dict[tuple, np.ndarray]:
-    """The columns of each part of an observation that the monitor reads as it is, with no encoding."""
-    places, plain = {}, sensors.encode(example, batched=False)[0]
-    for path, leaf in leaves(sensors.space):
-        if isinstance(leaf, spaces.Box) and (size := int(np.prod(leaf.shape))) <= sensors.size:
-            marks = np.arange(size) + 0.123
-            if "/".join(map(str, path)) not in sensors.encoders:
-                row = sensors.encode(_with_part(example, path, marks.reshape(leaf.shape)), batched=False)[0]
-                if np.array_equal(row[row != plain], marks):
-                    places[path] = np.flatnonzero(row != plain)
-    return places
 
 
 def _spans(episodes: list[np.ndarray]) -> np.ndarray:
@@ -76,10 +45,10 @@ def _kinematics(states: list, changes: list, controls: list, d: int) -> np.ndarr
 
 
 class Plant:
-    """The learned models, and how states lie in observations. States are in standard units.
+    """The learned models, and how the nominal episodes move. States are in standard units.
 
     Attributes:
-        repairable: Which columns can be written back into an observation.
+        writer: Puts states back into observations.
         moving: Which columns seldom rest while others move.
         tracked: Those among them whose rate another measures, as a speed measures a position's.
         own: The machine's own: the tracked ones, their speeds, and those that move as they are commanded.
@@ -97,8 +66,7 @@ class Plant:
         self.units, self.dynamics, self.owners = layout.units, self._simulator.dynamics, layout.owners
         self._wraps = bool(np.isfinite(self.dynamics.period).any())
         self.copies = find_copies(self.units, [steps.observations for steps in nominal])
-        self._size, self._places = layout.sensors.size, _places(layout.sensors, monitor.example_observation)
-        self.repairable = np.isin(self.units.columns, np.concatenate([[], *self._places.values()]))
+        self.writer = Writer(layout, monitor.example_observation)
         _, usual, longest = monitor.guarantee.lengths
         self.patience = min(1.5 * usual, longest) if usual < longest else np.inf
         self.middle = layout.plausible.mean(axis=0)
@@ -135,11 +103,11 @@ class Plant:
         changes = self.changes(states)
         return np.where(changes == changes, changes, 0.0)
 
-    def rules_out(self, column: int, shape: str, value: float) -> bool:
-        """Whether nothing real would make this column read as it does under a fault of this shape."""
-        if shape == "missing":
+    def rules_out(self, column: int, kind: str, value: float) -> bool:
+        """Whether nothing real would make this column read as it does under a fault of this kind."""
+        if kind == "missing":
             return not self._may_rest(column, value)
-        return shape == "noise" or bool((self.tracked if shape == "drift" else self.own)[column])
+        return kind == "noise" or bool((self.tracked if kind == "drift" else self.own)[column])
 
     def remoteness(self, column: int, value: float) -> float:
         """From the middle of the demonstrated range, whose ends are at 1."""
@@ -163,16 +131,3 @@ class Plant:
             due = gain * np.where(lag, states[:-1, source], states[1:, source]) + shift
             cost[(source >= 0) & np.isclose(due, states[1:], atol=1e-4, equal_nan=True)] = 0.0
         return cost
-
-    def written(self, observation: Any, seen: np.ndarray, state: np.ndarray) -> Any:
-        """A copy of ``observation``, whose state is ``seen``, that shows ``state`` wherever it can."""
-        units, changed = self.units, seen != state
-        row, observation = np.full(self._size, np.nan), snapshot(observation)
-        row[units.columns[changed]] = (units.centre + units.scale * state)[changed]
-        for path, columns in self._places.items():
-            old = np.asarray(_part(observation, path))
-            new = row[columns].reshape(old.shape)
-            if old.dtype.kind in "iu":
-                new = new.round().clip(np.iinfo(old.dtype).min, np.iinfo(old.dtype).max)
-            observation = _with_part(observation, path, np.where(new == new, new, old).astype(old.dtype))
-        return observation

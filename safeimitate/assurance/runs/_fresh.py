@@ -8,17 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from safeimitate.assurance._checks import check_whole
+from safeimitate.conformal import check_count
 from safeimitate.episodes import reset_seeds
 from safeimitate.monitor import SafetyMonitor
 
 
 def drawn(seed: int | None) -> int:
     """The seed itself, or a new one that JSON's numbers hold exactly."""
-    if seed is None:
-        return secrets.randbits(53)
-    check_whole("seed", seed, 0)
-    return int(seed)
+    return secrets.randbits(53) if seed is None else check_count("seed", seed)
 
 
 def generator(purpose: str, seed: int) -> np.random.Generator:

@@ -6,45 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from safeimitate.assurance._hand_over import Run
-from safeimitate.assurance._outcome import unknown_outcome
-from safeimitate.assurance._rows import Key, counts, rescue, typed
-from safeimitate.assurance._stacking import Wrap
-from safeimitate.assurance._tally import columns, failures, outcome, overridden
+from safeimitate.assurance.evaluation._hand_over import Run
+from safeimitate.assurance.evaluation._rows import Key, counts, rescue, typed
+from safeimitate.assurance.runs._actions import Action
+from safeimitate.assurance.runs._outcome import columns, failures, outcome, overridden, unknown_outcome
+from safeimitate.assurance.runs._stacking import Wrap
 from safeimitate.monitor import SafetyMonitor
-from safeimitate.safety import SafetyAction, fork
 from safeimitate.wrappers import SafetyWrapper
 
 if TYPE_CHECKING:
     import pandas as pd
 
 UNGUARDED = "unguarded"
-
-Action = SafetyAction | None
-
-
-def named_actions(on_alarm: Any) -> dict[str, Action]:
-    if isinstance(on_alarm, Mapping):
-        actions = dict(on_alarm)
-    else:
-        listed = on_alarm if isinstance(on_alarm, list | tuple) else [on_alarm]
-        actions = {_name(action): action for action in listed}
-        if len(actions) < len(listed):
-            raise ValueError(
-                "Two safety actions have the same name. Pass on_alarm as a dict that names them."
-            )
-    if not actions or not all(isinstance(name, str) for name in actions):
-        raise ValueError(f"on_alarm needs at least one safety action, with text for names; got {on_alarm!r}.")
-    for action in actions.values():
-        if action is not None:
-            fork(action)  # refuses what is no safety action, before any episode is run
-    return actions
-
-
-def _name(action: Any) -> str:
-    """A name with no memory address, so that the same seed gives the same certificate."""
-    text = repr(action)
-    return getattr(action, "__name__", type(action).__name__) if " at 0x" in text else text
 
 
 def _guard(monitor: Any, action: Action) -> Wrap | None:

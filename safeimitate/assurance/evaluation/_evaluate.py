@@ -4,16 +4,18 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from safeimitate.assurance._checks import check_flag, check_whole
-from safeimitate.assurance._conditions import NOMINAL, Conditions
-from safeimitate.assurance._contenders import Contenders, least_levels
-from safeimitate.assurance._evaluation import Evaluation
-from safeimitate.assurance._fresh import drawn, fresh_streams
-from safeimitate.assurance._guarded import Action, Guarded, named_actions
-from safeimitate.assurance._hand_over import as_backup, score_with_hand_overs
-from safeimitate.assurance._rows import Scored, score, tabulate
-from safeimitate.assurance._stacking import Wrap
+from safeimitate.assurance.evaluation._contenders import Contenders, least_levels
+from safeimitate.assurance.evaluation._evaluation import Evaluation
+from safeimitate.assurance.evaluation._guarded import Guarded
+from safeimitate.assurance.evaluation._hand_over import as_backup, score_with_hand_overs
+from safeimitate.assurance.evaluation._rows import Scored, score, tabulate
+from safeimitate.assurance.runs._actions import Action, named_actions
+from safeimitate.assurance.runs._checks import check_flag
+from safeimitate.assurance.runs._conditions import NOMINAL, Conditions
+from safeimitate.assurance.runs._fresh import drawn, fresh_streams
+from safeimitate.assurance.runs._stacking import Wrap
 from safeimitate.baselines import BaselineSet, RankedScore
+from safeimitate.conformal import check_count
 from safeimitate.episodes import Episode, as_task
 
 
@@ -77,9 +79,8 @@ def evaluate(
     from tqdm import tqdm
 
     conditions, seed = Conditions(env, faults), drawn(seed)
-    check_whole("episodes", episodes, 1)
-    check_whole("within", within, 0)
-    check_whole("lead", lead, 0)
+    check_count("episodes", episodes, 1)
+    within, lead = check_count("within", within), check_count("lead", lead)
     check_flag("halt_is_safe", halt_is_safe)
     backup = None if backup is None else as_backup(backup, policy)
     actions = None if on_alarm is None else named_actions(on_alarm)
@@ -110,4 +111,4 @@ def evaluate(
     rows.loc[rows["monitor"].isin(plain), "right_sensor"] = float("nan")  # they never name one
     if guarded is not None:
         rows = pd.concat([rows, guarded.rows()], ignore_index=True)
-    return Evaluation(rows, int(within), int(lead), seed, p_values, least)
+    return Evaluation(rows, within, lead, seed, p_values, least)

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from safeimitate.assurance._checks import listed
-from safeimitate.assurance._intervals import Sample, mean_interval, median_interval
-from safeimitate.assurance._rows import COLUMNS, OPTIONAL_COLUMNS, OPTIONAL_MEASURES
+from safeimitate.assurance.evaluation._intervals import Sample, mean_interval, median_interval
+from safeimitate.assurance.evaluation._rows import COLUMNS, OPTIONAL_COLUMNS, OPTIONAL_MEASURES
+from safeimitate.assurance.runs._checks import listed
 from safeimitate.conformal import check_level
 
 if TYPE_CHECKING:

@@ -1,6 +1,6 @@
 """Explanations of an alarm by faulty sensors: small extended Kalman filters on the learned dynamics.
 
-An explanation names up to `MOST_FAULTS` sensors, each with a fault's shape and an onset. A filter's state is
+An explanation names up to `MOST_FAULTS` sensors, each with a fault's kind and an onset. A filter's state is
 the true value x, an offset b and a slope p; the sensor reads x + b + p·φ, where φ is the fault's age for a
 drift and the raw value for a gain. The sound sensors inform x through their own predicted changes.
 Everything is in standard units.
@@ -12,14 +12,14 @@ import numpy as np
 
 from safeimitate._compile import inlined, kernel
 from safeimitate.models import Dynamics, Units, forecast, wrapped
-from safeimitate.safety._copies import Copies, copied, find_echoes
+from safeimitate.safety.diagnosis._copies import Copies, copied, find_echoes
 
 OFFSET, DRIFT, GAIN, NOISE, MISSING = range(5)
 MOST_FAULTS = 3
 
-# Per shape: the prior spread of b, of p, and of added noise.
+# Per kind: the prior spread of b, of p, and of added noise.
 _PRIORS = np.array([[2, 0, 0], [0.05, 0.06, 0], [0, 0.5, 0], [0, 0, 0.3], [0, 0, 0]])
-_UPKEEP = np.array([0, 0.25, 0.25, 0.25, 0])  # per step, for the shapes that can also mimic physics
+_UPKEEP = np.array([0, 0.25, 0.25, 0.25, 0])  # per step, for the kinds that can also mimic physics
 _CAUTION = 4.0  # the other sensors' errors are correlated, so their word counts this many times less
 _ADAPTING, _FADING = 0.15, 0.15
 _DOUBT, _DOUBTED = 0.4, 6
@@ -31,7 +31,7 @@ class Explanations(NamedTuple):
     """A row for each. The first six fields have a place for each fault, with -1 as the sensor if unused."""
 
     sensor: np.ndarray
-    shape: np.ndarray
+    kind: np.ndarray
     age: np.ndarray  # steps from the onset
     mean: np.ndarray  # of (x, b, p)
     covariance: np.ndarray
@@ -120,12 +120,12 @@ def _filter(
     found: Explanations, e: int, m: int, last: np.ndarray, state: np.ndarray, zero: float, step: _Step
 ) -> bool:
     """One step of one fault's filter; whether it takes the sensor's reading for missing."""
-    j, shape, slopes = found.sensor[e, m], found.shape[e, m], step.slopes[m]
+    j, kind, slopes = found.sensor[e, m], found.kind[e, m], step.slopes[m]
     mean, covariance, inflation = found.mean[e, m], found.covariance[e, m], found.inflation[e]
     found.age[e, m] += 1
     if found.age[e, m] == 0:
-        covariance[1, 1], covariance[2, 2] = _PRIORS[shape, 0] ** 2, _PRIORS[shape, 1] ** 2
-        inflation[j] += (_PRIORS[shape, 2] / step.spread[j]) ** 2
+        covariance[1, 1], covariance[2, 2] = _PRIORS[kind, 0] ** 2, _PRIORS[kind, 1] ** 2
+        inflation[j] += (_PRIORS[kind, 2] / step.spread[j]) ** 2
 
     before, information, pull, gap = mean[0], 1e-12, 0.0, covariance[0, 0] > 1e-9
     for k in range(len(state)):
@@ -141,19 +141,19 @@ def _filter(
         covariance[0, a] *= 1 + slopes[j]
         covariance[a, 0] *= 1 + slopes[j]
     # The dynamics are never trusted so far that a noisy reading counts for nothing.
-    process = max(step.spread[j] ** 2, 0.15 * variance) if shape == NOISE else variance
+    process = max(step.spread[j] ** 2, 0.15 * variance) if kind == NOISE else variance
     covariance[0, 0] += process + step.doubt[j]
 
     unreadable = not np.isfinite(state[j])
     blank = unreadable or state[j] == last[j] or abs(state[j] - zero) <= 1e-12 * abs(zero)
     step.error[j] = step.doubt[j] = 0.0
-    if unreadable or (shape == MISSING and blank):
+    if unreadable or (kind == MISSING and blank):
         mean[0], covariance[0, 0] = min(max(mean[0], -_FARTHEST), _FARTHEST), min(covariance[0, 0], 4.0)
-        return shape == MISSING
-    gain = shape == GAIN
+        return kind == MISSING
+    gain = kind == GAIN
     phi = mean[0] - zero if gain else found.age[e, m] + 1.0
     step.error[j] = wrapped(state[j] - mean[0] - mean[1] - mean[2] * phi, step.period[j])
-    if shape == MISSING and gap and np.isfinite(last[j]):
+    if kind == MISSING and gap and np.isfinite(last[j]):
         record = found.record[e, m]
         record[0] += _FADING * (abs(step.error[j]) - record[0])
         record[1] += _FADING * (abs(state[j] - last[j]) - record[1])
@@ -209,12 +209,12 @@ def _charge(
     for m in range(MOST_FAULTS):
         j = found.sensor[e, m]
         if j >= 0:
-            found.cost[e] += _UPKEEP[found.shape[e, m]]
-            if found.shape[e, m] == NOISE:
+            found.cost[e] += _UPKEEP[found.kind[e, m]]
+            if found.kind[e, m] == NOISE:
                 left_over -= np.log(inflation[j])
     # Changed physics can be half explained by a faulty sensor. A true explanation leaves nothing over.
     # An offset explains one step alone, and is not held to account for all that follows.
-    if found.sensor[e, 0] >= 0 and (found.shape[e, 0] != OFFSET or found.age[e, 0] < _DOUBTED):
+    if found.sensor[e, 0] >= 0 and (found.kind[e, 0] != OFFSET or found.age[e, 0] < _DOUBTED):
         found.cost[e] += _DOUBT * max(left_over - allowed, 0.0)
 
 

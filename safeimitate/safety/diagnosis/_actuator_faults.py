@@ -5,8 +5,8 @@ import functools
 import numpy as np
 
 from safeimitate.models import Response, motions
-from safeimitate.safety._disturbances import Filters, advance, foresee
-from safeimitate.safety._plant import Plant
+from safeimitate.safety.diagnosis._actuator_filters import Filters, advance, foresee
+from safeimitate.safety.diagnosis._plant import Plant
 
 # For each explanation, the prior spreads of γ, g, b and w, and the spreads by which they wander in a step.
 _PRIORS = np.array(

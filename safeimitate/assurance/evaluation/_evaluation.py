@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from safeimitate._archive import atomic_write
-from safeimitate.assurance import _saving, _tables
-from safeimitate.assurance._checks import listed
-from safeimitate.assurance._conditions import OVERALL
-from safeimitate.assurance._pairs import compare
-from safeimitate.assurance._rows import HIGHEST_LEVEL, OPTIONAL_MEASURES, measured
-from safeimitate.assurance._summary import measures_in, summarise
+from safeimitate.assurance.evaluation import _saving, _tables
+from safeimitate.assurance.evaluation._pairs import compare
+from safeimitate.assurance.evaluation._rows import HIGHEST_LEVEL, OPTIONAL_MEASURES, measured
+from safeimitate.assurance.evaluation._summary import measures_in, summarise
+from safeimitate.assurance.runs._checks import listed
+from safeimitate.assurance.runs._conditions import OVERALL
 from safeimitate.conformal import check_level
 from safeimitate.episodes import check_replaceable
 
@@ -190,7 +190,7 @@ class Evaluation:
             dpi: The saved picture's resolution.
             force: Replace a monitor or episodes at ``path``.
         """
-        from safeimitate.assurance._plot import draw
+        from safeimitate.assurance.evaluation._plot import draw
 
         if path is not None and (suffix := Path(path).suffix.lower()) not in _PICTURES:
             raise ValueError(f"A plot is saved as {', '.join(_PICTURES)}, got {os.fspath(path)!r}.")

@@ -8,7 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from safeimitate.assurance._stacking import Wrap, not_an_environment, stack
+from safeimitate.assurance.runs._stacking import Wrap, not_an_environment, stack
 from safeimitate.episodes import Episode, digest_rollout, rollout, same_steps
 
 NOMINAL, OVERALL = "nominal", "overall"

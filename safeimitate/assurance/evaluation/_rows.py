@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from safeimitate.assurance._checks import check_whole
-from safeimitate.assurance._conditions import NOMINAL
-from safeimitate.assurance._outcome import content_hash, failure_step, reported
+from safeimitate.assurance.runs._conditions import NOMINAL
+from safeimitate.assurance.runs._outcome import content_hash, failure_step, reported
+from safeimitate.conformal import check_count
 from safeimitate.episodes import Episode
 
 if TYPE_CHECKING:
@@ -100,8 +100,8 @@ def judge_episodes(
         for group in conditions.values()
     ):
         raise ValueError("conditions must map 'nominal' and each fault's name to a list of Episode.")
-    check_whole("within", within, 0)
-    check_whole("lead", lead, 0)
+    check_count("within", within)
+    check_count("lead", lead)
     keyed: dict[Key, Any] = {(name, None): own for name, own in check_monitors(monitors).items()}
     order = sorted(conditions, key=lambda fault: fault != NOMINAL)
     scored = ((fault, [score(fault, keyed, episode) for episode in conditions[fault]]) for fault in order)
@@ -207,7 +207,7 @@ def _facts(fault: str, episode: Episode) -> dict[str, Any]:
     failed, onset = episode.failed, None
     if fault != NOMINAL:
         onset = reported(episode, "fault_onset") or 0
-        check_whole(f'info["fault_onset"] of {fault!r}', onset, 0)
+        check_count(f'info["fault_onset"] of {fault!r}', onset)
     return {
         "fault": fault,
         "seed": episode.seed,

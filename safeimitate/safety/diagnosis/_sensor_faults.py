@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from safeimitate.safety._explanations import (
+from safeimitate.safety.diagnosis._plant import Plant
+from safeimitate.safety.diagnosis._sensor_filters import (
     DRIFT,
     GAIN,
     MISSING,
@@ -19,9 +20,8 @@ from safeimitate.safety._explanations import (
     Explanations,
     advance,
 )
-from safeimitate.safety._plant import Plant
 
-SHAPES = ("offset", "drift", "gain", "noise", "missing")
+KINDS = ("offset", "drift", "gain", "noise", "missing")
 
 _ONSETS, _RECENT = (0, 1, 4, 12), 2  # in steps before the alarm
 _SUSPECTS = 5  # sensors that are tried for a gradual fault
@@ -38,21 +38,21 @@ _LEEWAY = 1.25  # on the largest nominal move
 _STALE = 0.3  # the share of the stale reading's error that filling a gap may leave
 _VAGUE = 0.5  # a spread of the true value beyond which only a larger repair is made
 _STARTLING = 6.0  # the surprise at which a further sensor is suspected
-# By shape, the steps before one faulty sensor is repaired, and several. Noise at first looks like any
+# By kind, the steps before one faulty sensor is repaired, and several. Noise at first looks like any
 # trouble, and can wait. A force moves several speeds at once, and the positions take a while to confirm it.
 _PATIENCE = (0, 0, 0, 20, 0), (2, 8, 8, 20, 0)
 
 Faults = Sequence[tuple[Sequence[int], int]]
-"""Sets of columns, each with the shape of their fault."""
+"""Sets of columns, each with the kind of their fault."""
 
 
 def _sound(state: np.ndarray) -> Explanations:
     """The explanation that blames no sensor."""
     d, faults = len(state), (1, MOST_FAULTS)
-    sensor, shape, age = np.full((3, *faults), -1)
+    sensor, kind, age = np.full((3, *faults), -1)
     return Explanations(
         sensor,
-        shape,
+        kind,
         age,
         mean=np.zeros((*faults, 3)),
         covariance=np.zeros((*faults, 3, 3)),
@@ -86,9 +86,10 @@ def _branched(
     out, new = _rows(found, [*kept, *[0] * len(faults)]), np.s_[len(kept) :, used:]
     if faults:
         room = MOST_FAULTS - used
-        out.sensor[new] = sensors = np.array([[*own, *[-1] * (room - len(own))] for own, _ in faults])
-        out.shape[new], out.mean[(*new, 0)] = [[shape] for _, shape in faults], found.believed[0, sensors]
-        out.cost[len(kept) :] += [margin * len(own) for own, _ in faults]
+        table = np.array([[kind, len(own), *own, *[-1] * (room - len(own))] for own, kind in faults])
+        kinds, counts, sensors = table[:, :1], table[:, 1], table[:, 2:]
+        out.sensor[new], out.kind[new], out.mean[(*new, 0)] = sensors, kinds, found.believed[0].take(sensors)
+        out.cost[len(kept) :] += margin * counts
     return out
 
 
@@ -97,12 +98,12 @@ def _highest(surprise: np.ndarray, most: int, least: float) -> list[int]:
     return [k for k in (-surprise).argsort()[:most].tolist() if surprise[k] > least]
 
 
-def _suspects(surprise: np.ndarray, most: int, shapes: Sequence[int]) -> Faults:
+def _suspects(surprise: np.ndarray, most: int, kinds: Sequence[int]) -> Faults:
     """The sensors that surprised most, alone, and together if several did."""
     ranked = _highest(surprise, most, 0.0)
     sets = [[column] for column in ranked]
     sets += [ranked[:n] for n in range(2, min(len(ranked), MOST_FAULTS) + 1) if surprise[ranked[n - 1]] > 3]
-    return [(own, shape) for own in sets for shape in shapes]
+    return [(own, kind) for own in sets for kind in kinds]
 
 
 def _beyond(moved: np.ndarray, usual: np.ndarray) -> np.ndarray:
@@ -163,7 +164,7 @@ class SensorFaults:
 
     def _onsets(self, first: bool) -> dict[int, Faults]:
         """The faults to try, by the step at which they begin. An offset begins with a surprise."""
-        surprise = self._plant.surprise(self._states, self._controls) * self._plant.repairable
+        surprise = self._plant.surprise(self._states, self._controls) * self._plant.writer.writable
         last, lately = len(surprise) - 1, 0.8 ** np.arange(len(surprise))[::-1] @ surprise
         gradual = _suspects(lately, _SUSPECTS, (DRIFT, GAIN, NOISE, MISSING))
         onsets = {max(last - before, 0): gradual for before in _ONSETS}
@@ -172,8 +173,8 @@ class SensorFaults:
             self._jumped += (moved * (surprise > _STARTLING)).sum(axis=0)
         surprise *= _beyond(moved, self._plant.leaps) & ~(self._undone(moved) & (surprise > _STARTLING))
         for step in {last, max(last - 1, 0), int(surprise.max(axis=1).argmax())}:
-            shapes = (OFFSET,) if step in onsets else (OFFSET, GAIN, MISSING)
-            onsets[step] = [*onsets.get(step, ()), *_suspects(surprise[step], MOST_FAULTS, shapes)]
+            kinds = (OFFSET,) if step in onsets else (OFFSET, GAIN, MISSING)
+            onsets[step] = [*onsets.get(step, ()), *_suspects(surprise[step], MOST_FAULTS, kinds)]
         return onsets
 
     def _replay(self, onsets: Mapping[int, Faults]) -> Explanations:
@@ -193,12 +194,12 @@ class SensorFaults:
 
         No calibrated alarm speaks for these, so they must be more than any nominal motion.
         """
-        possible = self._plant.repairable & (_beyond(moved, self._plant.strides) | self._relapsing)
+        possible = self._plant.writer.writable & (_beyond(moved, self._plant.strides) | self._relapsing)
         possible &= ~self._undone(moved)
         surprise, blamed = np.where(possible, self._found.surprise[row], 0.0), before.sensor[0]
         surprise[blamed[blamed >= 0]] = 0.0
         ranked = _highest(surprise, blamed.tolist().count(-1), least)
-        return [(ranked[: n + 1], shape) for n in range(len(ranked)) for shape in (OFFSET, MISSING)]
+        return [(ranked[: n + 1], kind) for n in range(len(ranked)) for kind in (OFFSET, MISSING)]
 
     def _changed(
         self, before: Explanations, m: int, states: np.ndarray, controls: np.ndarray
@@ -209,13 +210,13 @@ class SensorFaults:
         """
         column, fields = before.sensor[0, m], before[:6]
         error, cost = states[0, column] - before.believed[0, column], before.cost[0]
-        shape = NOISE if self._steps - self._changed_at[column] <= _PROVING else OFFSET
+        kind = NOISE if self._steps - self._changed_at[column] <= _PROVING else OFFSET
         self._changed_at[column] = self._steps
-        before.shape[0, m], before.age[0, m] = shape, -1
+        before.kind[0, m], before.age[0, m] = kind, -1
         before.mean[0, m, 1:] = before.covariance[0, m] = 0.0
         self._advance(before, states, controls)
         self._early, before.cost[0] = [], cost
-        if shape == OFFSET and abs(before.mean[0, m, 1]) < _UNDONE * abs(error):
+        if kind == OFFSET and abs(before.mean[0, m, 1]) < _UNDONE * abs(error):
             self._relapsing[column], self._jumped[column] = True, 0.0
             before.believed[0, column] = states[1, column]
             for field, unused in zip(fields, _sound(states[1]), strict=False):
@@ -223,8 +224,8 @@ class SensorFaults:
         if before.sensor[0, 0] < 0:
             # Two jumps that cancel may also be the beginning of noise.
             return _branched(_sound(before.believed[0]), [0], [([column], NOISE)])
-        self._blamed = before.sensor[0, 0], before.shape[0, 0]
-        noises = np.flatnonzero(self._found.shape[:, 0] == NOISE)
+        self._blamed = before.sensor[0, 0], before.kind[0, 0]
+        noises = np.flatnonzero(self._found.kind[:, 0] == NOISE)
         return _joined(_rows(self._found, [0, *noises]), before)
 
     def _unforeseen(self, row: int, column: int) -> bool:
@@ -232,7 +233,7 @@ class SensorFaults:
         found = self._found
         if not found.surprise[row, column] > _STARTLING:
             return False
-        rivals = ((found.sensor == column) & (found.shape != NOISE)).any(axis=1) & (
+        rivals = ((found.sensor == column) & (found.kind != NOISE)).any(axis=1) & (
             found.cost < found.cost[row]
         )
         return not (found.surprise[rivals, column] < _STARTLING / 2).any()
@@ -245,10 +246,10 @@ class SensorFaults:
         found = self._advance(self._found, states, controls)
         moved = self._plant.moves(states)[0]
         self._jumped += moved * (found.surprise[row] > _STARTLING)
-        for m, (j, shape) in enumerate(zip(before.sensor[0].tolist(), before.shape[0].tolist(), strict=True)):
+        for m, (j, kind) in enumerate(zip(before.sensor[0].tolist(), before.kind[0].tolist(), strict=True)):
             # A small surprise is the model's own error, which must not be added to the fault.
             error = states[0, j] - before.believed[0, j]
-            large = j >= 0 and shape in (OFFSET, DRIFT, GAIN) and abs(moved[j]) > _UNDONE * abs(error) > 0
+            large = j >= 0 and kind in (OFFSET, DRIFT, GAIN) and abs(moved[j]) > _UNDONE * abs(error) > 0
             undone = abs(error + moved[j]) < _UNDONE * abs(error) and found.surprise[row, j] > _STARTLING / 2
             if large and (undone or self._unforeseen(row, j)):
                 self._choose(self._changed(before, m, states, controls))
@@ -274,7 +275,7 @@ class SensorFaults:
         # The dynamics are sharpest in familiar states, which must not be reason enough to believe in one.
         sure = found.cost[row] - found.vagueness[row] < found.cost[0] - found.vagueness[0]
         # But an offset shows only at its onset, so one that has stood its trial is not asked to show again.
-        blamed = found.sensor[row, 0], found.shape[row, 0]
+        blamed = found.sensor[row, 0], found.kind[row, 0]
         proven = blamed == self._blamed and blamed[1] == OFFSET and found.age[row, 0] > _PROVING
         self._found, self._winner = found, row if sure or proven else 0
         self._blamed = blamed if self._winner else None
@@ -283,8 +284,8 @@ class SensorFaults:
     @property
     def proven(self) -> bool:
         """Whether it blames a fault that no force could imitate."""
-        shape, age = self._found.shape[self._winner, 0], self._found.age[self._winner, 0]
-        return bool(shape == MISSING or (shape == OFFSET and age >= _PROVING))
+        kind, age = self._found.kind[self._winner, 0], self._found.age[self._winner, 0]
+        return bool(kind == MISSING or (kind == OFFSET and age >= _PROVING))
 
     @property
     def abandoned(self) -> bool:
@@ -297,7 +298,7 @@ class SensorFaults:
         (missed, stale), spread = found.record[row, m], found.covariance[row, m, 0, 0] ** 0.5
         if stale:
             self._unfilled[column] = missed > _STALE * stale / (3 if self._unfilled[column] else 1)
-        if found.shape[row, m] == MISSING and self._unfilled[column]:
+        if found.kind[row, m] == MISSING and self._unfilled[column]:
             return False
         return spread <= max(abs(found.mean[row, m, 0] - reading), _VAGUE)
 
@@ -327,19 +328,19 @@ class SensorFaults:
         """
         found, plant = self._found, self._plant
         places = {j: m for m, j in enumerate(found.sensor[row].tolist()) if j >= 0}
-        shapes, ages = found.shape[row].tolist(), found.age[row].tolist()
+        kinds, ages = found.kind[row].tolist(), found.age[row].tolist()
         if novel is not None:
             places = {
-                j: m for j, m in places.items() if shapes[m] in (NOISE, MISSING) or not self._ended(j, novel)
+                j: m for j, m in places.items() if kinds[m] in (NOISE, MISSING) or not self._ended(j, novel)
             }
-        plain = {j for j, m in places.items() if plant.rules_out(j, SHAPES[shapes[m]], state[j])}
+        plain = {j for j, m in places.items() if plant.rules_out(j, KINDS[kinds[m]], state[j])}
         self._faulty |= {j for j in plain if ages[places[j]] >= _PROVING}
-        if unsure := [j for j in places.keys() - plain - self._confirmed if shapes[places[j]] != MISSING]:
+        if unsure := [j for j in places.keys() - plain - self._confirmed if kinds[places[j]] != MISSING]:
             # A contact is one event, which the dynamics may well place wrongly. Lasting errors count more.
             relief = np.log(found.inflation[0] / found.inflation[row]) * plant.moving
             others = np.delete(relief, [*places]) * ((plain | self._faulty) <= {*unsure})
             for j in unsure:
-                if shapes[places[j]] == DRIFT:
+                if kinds[places[j]] == DRIFT:
                     evidence = others.sum()
                 else:  # its own errors count once the jump itself has faded
                     evidence = others.max(initial=relief[j] * (ages[places[j]] >= _TRIAL_STEPS))
@@ -347,23 +348,23 @@ class SensorFaults:
                     evidence = np.inf if read > _OUTLANDISH and true <= 1 else evidence
                 if evidence > _CORROBORATING:
                     self._confirmed.add(j)
-        if any(shapes[places[j]] == DRIFT for j in {*unsure} - self._confirmed):
+        if any(kinds[places[j]] == DRIFT for j in {*unsure} - self._confirmed):
             return {}  # the force that may be at work would move the others too
-        overdue = {j for j, m in places.items() if shapes[m] == OFFSET and ages[m] > plant.patience}
+        overdue = {j for j, m in places.items() if kinds[m] == OFFSET and ages[m] > plant.patience}
         return {j: m for j, m in places.items() if j in self._confirmed or j in plain ^ overdue}
 
     def verdict(self, state: np.ndarray, novel: np.ndarray | None) -> tuple[dict[int, str], np.ndarray]:
-        """The shape of each faulty column's fault, and the last ``state`` as it is believed to be.
+        """The kind of each faulty column's fault, and the last ``state`` as it is believed to be.
 
         ``novel`` is a state from before any surprise, if the monitor found it unlike the demonstrations'.
         """
         found, row = self._found, self._winner
         places = self._credible(row, state, novel) if row else {}
-        if not places or found.age[row, 0] < _PATIENCE[int(found.sensor[row, 1] >= 0)][found.shape[row, 0]]:
+        if not places or found.age[row, 0] < _PATIENCE[int(found.sensor[row, 1] >= 0)][found.kind[row, 0]]:
             return {}, found.believed[0]
         useful = all(np.isnan(state[j]) or self._worthwhile(row, m, state[j]) for j, m in places.items())
         believed = found.believed[row if useful else 0].copy()
         for j in {*found.sensor[row].tolist()} - {-1, *places}:
             left = self._plant.copies.root == j
             believed[left] = found.believed[0, left]
-        return {j: SHAPES[found.shape[row, m]] for j, m in places.items()}, believed
+        return {j: KINDS[found.kind[row, m]] for j, m in places.items()}, believed

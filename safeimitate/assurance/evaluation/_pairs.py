@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from safeimitate.assurance._checks import listed
-from safeimitate.assurance._conditions import OVERALL
-from safeimitate.assurance._intervals import Sample, difference_test
-from safeimitate.assurance._summary import group_codes, samples_in
+from safeimitate.assurance.evaluation._intervals import Sample, difference_test
+from safeimitate.assurance.evaluation._summary import group_codes, samples_in
+from safeimitate.assurance.runs._checks import listed
+from safeimitate.assurance.runs._conditions import OVERALL
 from safeimitate.conformal import check_level
 
 if TYPE_CHECKING:

@@ -1,7 +1,7 @@
 """What an episode says about its own fault, failure and interventions."""
 
 import hashlib
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,3 +46,45 @@ def taken_over(episode: Episode) -> np.ndarray:
     """For each step, whether a safety action chose the action that ran."""
     verdicts = (info.get("safety", {}) for info in episode.infos or ())
     return np.array([bool(each.get("intervened") and not each.get("halted")) for each in verdicts])
+
+
+class Outcome(NamedTuple):
+    """All that `certify` and a comparison of safety actions need of one episode."""
+
+    failed: bool
+    halted: bool
+    alarm: bool
+    steps: int  # that ran
+    replaced: int  # steps in which the safety action chose the action
+    unreached: bool  # whether it ended before its fault began
+    content: int  # a hash
+    source: str
+
+
+def outcome(episode: Episode) -> Outcome:
+    check_outcome(episode)
+    return Outcome(
+        failed=bool(episode.failed),
+        halted=episode.halted,
+        alarm=any(info["safety"]["alarm"] for info in episode.infos or () if "safety" in info),
+        steps=len(episode) - episode.halted,
+        replaced=int(taken_over(episode).sum()),
+        unreached=bool((reported(episode, "fault_onset") or 0) >= len(episode)),
+        content=content_hash((episode.observations, episode.actions)),
+        source=str(episode.source),
+    )
+
+
+def columns(outcomes: list[Outcome]) -> np.recarray:
+    """The outcomes, with an array for each field."""
+    return np.rec.fromrecords(outcomes, formats=None, names=Outcome._fields)
+
+
+def failures(own: np.recarray, halt_is_safe: bool) -> np.ndarray:
+    return own.failed | (own.halted & (not halt_is_safe))
+
+
+def overridden(own: np.recarray, unguarded_steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Per episode, the steps that a safety action replaced or a halt cut off, and all steps with those."""
+    cut = (unguarded_steps - own.steps).clip(min=1) * own.halted
+    return own.replaced + cut, own.steps + cut
