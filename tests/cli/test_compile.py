@@ -6,12 +6,14 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import safeimitate as si
-from safeimitate import _processes
+from safeimitate import _pinned, _processes
+from safeimitate._compile import NotCompiledError
 from safeimitate.cli._rehearsal import sample_monitors
 from tests.fixtures import toy
 
@@ -61,6 +63,24 @@ def test_a_later_process_compiles_nothing_and_needs_no_writable_folder(tmp_path)
     answer = json.loads(python("-m", "safeimitate", "compile", tmp_path / "monitor", "--json"))
     assert answer["folder"] == str(tmp_path / "cache")
     assert 0 < float(python("-c", DEPLOYED, tmp_path / "monitor")) < np.inf
+
+
+@pytest.mark.parametrize(("terminal", "level"), [(True, "WARNING"), (False, "INFO")])
+def test_a_long_compile_is_announced(monkeypatch, caplog, terminal, level):
+    def missing(*_, **__):
+        raise NotCompiledError
+
+    monitor, stages = toy.monitor(), []
+    with mock.patch("safeimitate.monitor.scoring._batch.link", lambda own, _: stages.extend(own)):
+        monitor.start()
+    monkeypatch.setattr(_pinned, "_address", missing)
+    monkeypatch.setattr(_pinned, "cache_folder", lambda: None)
+    monkeypatch.setattr(sys, "stderr", mock.Mock(isatty=lambda: terminal))
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    caplog.clear()
+    with caplog.at_level("INFO", "safeimitate"), pytest.raises(NotCompiledError):
+        _pinned.link(stages)
+    assert [(own.levelname, "compiling" in own.message) for own in caplog.records] == [(level, True)]
 
 
 def test_the_samples_have_every_signal_and_probes():

@@ -177,3 +177,19 @@ def shaky_monitor(request):
     return si.SafetyMonitor(task.make().observation_space, task.make().action_space, seed=request.param).fit(
         demos
     )
+
+
+@pytest.mark.parametrize("decimals", [2, 9])
+def test_signals_learn_the_same_from_single_precision_as_from_double(decimals):
+    """Calibration keeps episodes as they are given, so each signal must do its arithmetic in double."""
+
+    def stored(episodes, dtype):
+        return [
+            si.Episode(*(own.round(decimals).astype("f4").astype(dtype) for own in pair)) for pair in episodes
+        ]
+
+    demos, rollouts = ([(e.observations, e.actions) for e in toy.episodes(n, n)] for n in (12, 50))
+    with toy.hasty():
+        monitor = si.SafetyMonitor(seed=0).fit(stored(demos, "f8"))
+        single, double = (monitor.calibrate(stored(rollouts, dtype)).nominal_peaks for dtype in ("f4", "f8"))
+    assert np.array_equal(single, double)

@@ -52,7 +52,7 @@ def _usual(episodes: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.n
     """Each column's limits for a sound reading, and whether it moves smoothly."""
     stride = -(-sum(map(len, episodes)) // _SAMPLE)
     sample = [rows[:_SAMPLE] for rows in episodes[::stride]]
-    low, high = np.quantile(np.concatenate(sample), [_TAIL, 1 - _TAIL], axis=0)
+    low, high = np.quantile(np.concatenate(sample, dtype=float), [_TAIL, 1 - _TAIL], axis=0)
     sample = [rows.clip(low, high) for rows in sample]
     changes = np.concatenate([np.diff(rows, axis=0) for rows in sample])
     smooth = np.square(changes).sum(axis=0) < 0.5 * len(changes) * np.concatenate(sample).var(axis=0)
@@ -85,7 +85,7 @@ def _mend(
         step = int(masks[first].argmax())
         found.append(Glitch(field, column, first, step, arrays[first][step, column], len(masks), brief))
         for index, wild in masks.items() if brief else ():
-            rows = arrays[index] = arrays[index].copy()
+            rows = arrays[index] = arrays[index].astype(float)
             rows[wild, column] = np.interp(np.flatnonzero(wild), np.flatnonzero(~wild), rows[~wild, column])
     return found
 

@@ -19,7 +19,7 @@ _MOST_TASKS = 256  # rarer ones count as unknown
 
 
 def _smallest(numbers: np.ndarray, source: object) -> np.ndarray:
-    if type(source) is np.ndarray and source.shape == numbers.shape and source.dtype.kind == "f":
+    if type(source) is np.ndarray and source.shape == numbers.shape and source.dtype.char in "efd":
         smaller = source
     else:
         with np.errstate(over="ignore"):
@@ -38,7 +38,10 @@ class Encoded(NamedTuple):
         return Encoded(self.episode.excerpt(first, end), Steps(observations, actions, actions))
 
     def compact(self) -> "Encoded":
-        """The same numbers in less memory: as the episode's own arrays, or in single precision."""
+        """The same numbers in less memory: as the episode's own arrays, or in single precision.
+
+        `Units` gives them back in double precision, and other arithmetic on them must ask for that.
+        """
         episode, steps = self
         seen, taken = (
             _smallest(steps.observations, episode.observations),
@@ -49,9 +52,9 @@ class Encoded(NamedTuple):
         )
         return Encoded(episode, Steps(seen, taken, proposed))
 
-    def expanded(self) -> "Encoded":
-        """In double precision again, which is what signals learn from."""
-        return Encoded(self.episode, Steps(*(np.ascontiguousarray(part, float) for part in self.steps)))
+    def contiguous(self) -> "Encoded":
+        """In C order, which is what signals learn from."""
+        return Encoded(self.episode, Steps(*map(np.ascontiguousarray, self.steps)))
 
     def is_sound(self, units: Units) -> bool:
         """Whether every value is finite and does not overflow."""

@@ -57,7 +57,7 @@ def _adapted(
 ) -> Scorer:
     """The scorer once its signals have learned from the ``spared`` episodes, as far as those are enough."""
     layout = scorer.layout
-    spared, failures = ([own.expanded() for own in part] for part in (spared, failures))
+    spared, failures = ([own.contiguous() for own in part] for part in (spared, failures))
     sound, failures = ([own for own in part if own.is_sound(layout.units)] for part in (spared, failures))
     if len(spared) < FEWEST_SPARED or len(sound) < 2:
         return scaled(scorer, spared, [], stretch) if spared else scorer

@@ -62,11 +62,11 @@ def _roles(layout: Layout, switches: np.ndarray, period: np.ndarray, rows: Seque
     return Roles(used, forecast, used.copy(), balanced, np.append(period, turns), np.zeros(len(used)))
 
 
-def _lengths(innovations: np.ndarray) -> tuple[float, np.ndarray]:
-    """The mean length of (steps, blocks, size) innovations, and each one's squared relative deviation."""
-    if not innovations.any():
+def _lengths(innovations: Sequence[np.ndarray]) -> tuple[float, np.ndarray]:
+    """The mean length of episodes' (steps, blocks, size) innovations, and the squared relative deviations."""
+    if not any(own.any() for own in innovations):
         return 0.0, np.zeros(0)
-    lengths = np.sqrt(np.square(innovations, dtype=float).mean(axis=(1, 2)))
+    lengths = np.sqrt(np.concatenate([np.square(own, dtype=float).mean(axis=(1, 2)) for own in innovations]))
     return float(lengths.mean()), np.square(lengths / lengths.mean() - 1)
 
 
@@ -75,7 +75,8 @@ def _gaussian(relations: Relations, episodes: Sequence[np.ndarray]) -> np.ndarra
 
     What is left of another policy's actions is its curvature, which the action signal judges better.
     """
-    squares = np.concatenate(residuals_in(relations, episodes))[..., : relations.columns.shape[1]] ** 2
+    size = relations.columns.shape[1]
+    squares = np.concatenate([residuals_in(relations, [own])[0][..., :size] ** 2 for own in episodes])
     second, fourth = (own.sum(axis=0) / max(len(own), 1) for own in (squares, squares**2))
     return (second > 0.5) & (fourth < _MOST_KURTOSIS * second**2)
 
@@ -128,7 +129,7 @@ def fit_joint(
         relations = fit_relations(roles, train, held_out, known and known.relations)
         acts = actions[relations.columns]  # none, if the actions were all that could be forecast
     size, found = relations.columns.shape[1], [residuals_in(relations, own) for own in (held_out, train)]
-    (usual, unseen), (_, seen) = (_lengths(np.concatenate(own)[..., :size]) for own in found)
+    (usual, unseen), (_, seen) = (_lengths([own[..., :size] for own in part]) for part in found)
     scatter = np.sqrt(np.mean([0, *unseen, *seen]) * 2 * roles.forecast.sum())
     steepness = _steepness(scatter, roles.forecast.sum(), np.median([*map(len, train)]), endless)
     return Joint(relations, usual, steepness, *_scales(relations, acts, [*found[0], *found[1]])), roles

@@ -38,12 +38,15 @@ def to_decimals(data: Data, decimals: int) -> list[list[Steps]]:
     parts = [*data.steps, [steps for _, steps in data.probes]]
     if decimals == UNROUNDED:
         return parts
-    return [[own._replace(observations=own.observations.round(decimals)) for own in part] for part in parts]
+    return [
+        [own._replace(observations=own.observations.astype(float).round(decimals)) for own in part]
+        for part in parts
+    ]
 
 
 def _jittered(units: Units, steps: Steps, widths: np.ndarray, rng: np.random.Generator) -> Steps:
     """With the errors of rounding, but at every step: a slow sensor shows its own only now and then."""
-    seen, (sensed, taken) = steps.observations.copy(), np.split(widths, [len(units.columns)])
+    seen, (sensed, taken) = steps.observations.astype(float), np.split(widths, [len(units.columns)])
     seen[:, units.columns] += units.scale * sensed * rng.uniform(-0.5, 0.5, (len(seen), len(sensed)))
     actions = steps.actions + units.action_scale * taken * rng.uniform(-0.5, 0.5, steps.actions.shape)
     return steps._replace(observations=seen, actions=actions)
