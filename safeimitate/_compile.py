@@ -98,7 +98,7 @@ class _DisjointCompiler(_PartCompiler):
 
 
 @contextlib.contextmanager
-def no_collection() -> Iterator[None]:
+def _no_collection() -> Iterator[None]:
     """Pause garbage collection. Compiling makes millions of objects, and each collection would walk them."""
     collecting = gc.isenabled()
     gc.disable()
@@ -111,7 +111,7 @@ def no_collection() -> Iterator[None]:
 
 class _Compiler(compiler.Compiler):
     def compile_extra(self, function: Any) -> Any:
-        with no_collection():
+        with _no_collection():
             return super().compile_extra(function)
 
 

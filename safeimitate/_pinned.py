@@ -22,7 +22,7 @@ from numba.core import types
 from numba.extending import NativeValue, intrinsic, models, register_model, unbox
 from numba.np.arrayobj import populate_array
 
-from safeimitate._compile import NotCompiledError, cache_folder, callback, inlined, kernel, no_collection
+from safeimitate._compile import NotCompiledError, cache_folder, callback, inlined, kernel
 from safeimitate._processes import shared_out
 
 _WORD = ir.IntType(64)
@@ -209,12 +209,11 @@ def link(stages: Sequence[Stage], results: tuple = _NO_RESULTS) -> Callable[[int
     than to index them. Each stage is compiled apart, so a new choice of signals costs no new compilation.
     """
     pins = [_pin(stage) for stage in stages]
-    with no_collection():
-        _compile_missing(stages, pins)
-        addresses = [
-            (_address(stage.function, key), table.ctypes.data)
-            for stage, (key, table) in zip(stages, pins, strict=True)
-        ]
+    _compile_missing(stages, pins)
+    addresses = [
+        (_address(stage.function, key), table.ctypes.data)
+        for stage, (key, table) in zip(stages, pins, strict=True)
+    ]
     whole = Stage(_run, (np.array(addresses, np.uintp), results))
     key, table = _pin(whole)
     linked = functools.partial(_entry(_run).compile(_signature(key)), table.ctypes.data)

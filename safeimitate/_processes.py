@@ -14,11 +14,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 _MOST = 4  # processes; the longest job takes a quarter of the time or more
-# A worker is too short-lived to need garbage collection, or an orderly end.
-_SERVE = (
-    "import gc, os, pickle, sys; gc.disable(); work, *arguments = pickle.load(sys.stdin.buffer); "
-    "work(*arguments); os._exit(0)"
-)
+# An orderly exit would spend time on freeing what the compiler made.
+_SERVE = "import os, pickle, sys; work, *given = pickle.load(sys.stdin.buffer); work(*given); os._exit(0)"
 
 
 def _cores() -> int:

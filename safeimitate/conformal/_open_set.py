@@ -179,7 +179,8 @@ class OpenSetClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     def _where_finite(self, X: Any, answer: Callable[..., np.ndarray], dtype: type) -> np.ndarray:
         self._check_calibrated()
         classifier, inputs, rows = self._read(X)
-        usable, result = fits_single_precision(rows), np.zeros((len(rows), len(self.classes_)), dtype)
+        usable = fits_single_precision(rows)
+        result: np.ndarray = np.zeros((len(rows), len(self.classes_)), dtype)
         if usable.any():
             if not usable.all():
                 inputs, rows = _safe_indexing(inputs, np.flatnonzero(usable)), rows[usable]
