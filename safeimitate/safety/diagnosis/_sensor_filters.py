@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from safeimitate._compile import inlined, kernel
-from safeimitate.models import Dynamics, Units, forecast, wrapped
+from safeimitate.models import BLOCK, Dynamics, Units, forward, read_forecast, show_step, wrapped
 from safeimitate.safety.diagnosis._copies import Copies, copied, find_echoes
 
 OFFSET, DRIFT, GAIN, NOISE, MISSING = range(5)
@@ -43,10 +43,18 @@ class Explanations(NamedTuple):
     vagueness: np.ndarray  # the part of the cost that is due to a wide predicted spread
 
 
+class _Ahead(NamedTuple):
+    """Scratch space for the forecasts that all the explanations need at one step."""
+
+    states: np.ndarray
+    forecasts: np.ndarray  # for each state: the change, its spread and the log-odds of a repeat
+    believed: np.ndarray  # each explanation's row in those
+    nudged: np.ndarray  # and each of its faults'
+
+
 class _Step(NamedTuple):
     """Scratch space for one step of one explanation. Per column, but for ``slopes``, which is per fault."""
 
-    shown: np.ndarray  # (2, columns): the believed state, and one with a true value nudged
     change: np.ndarray
     spread: np.ndarray
     repeat: np.ndarray
@@ -86,33 +94,63 @@ def _correct(
 
 
 @inlined
-def _look_ahead(models: tuple, found: Explanations, e: int, control: np.ndarray, step: _Step) -> None:
-    """Forecast from the believed state, and again with each uncertain true value nudged."""
-    units, dynamics, work, copies = models
-    d, known = len(step.change), e > 0
-    for k in range(d):
-        value = min(max(found.believed[e, k], -1e6), 1e6)
-        known &= step.shown[0, k] == value  # explanations that have only just parted share a forecast
-        step.shown[0, k] = value
-    for m in range(-1, MOST_FAULTS):
-        j, nudge = found.sensor[e, m], np.sqrt(found.covariance[e, m, 0, 0])
-        if known if m < 0 else j < 0 or not nudge > 0:
-            continue
-        row, nudge = int(m >= 0), min(max(nudge, 0.02), 0.5)
-        for k in range(d if row else 0):
-            # An error in a true value is much the same in older frames, or it would pass for motion.
-            moved = k == j or (step.echoes[k] and copies.root[k] == j)
-            step.shown[1, k] = step.shown[0, k] + moved * nudge * units.scale[j] / units.scale[k]
-        forecast(units, dynamics, step.shown, control, row, row, work)
-        for k in range(d):
-            if row:
-                step.slopes[m, k] = (work.change[k] - step.change[k]) / nudge
-            else:
-                step.change[k], step.spread[k], step.repeat[k] = (
-                    work.change[k],
-                    work.spread[k],
-                    work.repeat[k],
-                )
+def _nudge(found: Explanations, e: int, m: int) -> float:
+    """By how much to move a true value, to find the forecast's slope in it; 0 if it is certain."""
+    spread = np.sqrt(found.covariance[e, m, 0, 0])
+    return min(max(spread, 0.02), 0.5) if found.sensor[e, m] >= 0 and spread > 0 else 0.0
+
+
+@inlined
+def _gather(units: Units, copies: Copies, found: Explanations, echoes: np.ndarray, ahead: _Ahead) -> int:
+    """List each believed state, and again with each uncertain true value nudged. Returns their count."""
+    states, count, own = ahead.states, 0, 0
+    for e in range(len(found.cost)):
+        known = e > 0
+        for k in range(len(echoes)):
+            states[count, k] = min(max(found.believed[e, k], -1e6), 1e6)
+            known &= states[count, k] == states[own, k]  # explanations that have just parted share a forecast
+        if not known:
+            own, count = count, count + 1
+        ahead.believed[e] = own
+        for m in range(MOST_FAULTS):
+            j, nudge = found.sensor[e, m], _nudge(found, e, m)
+            if nudge:
+                for k in range(len(echoes)):
+                    # An error in a true value is much the same in older frames, or it would pass for motion.
+                    moved = k == j or (echoes[k] and copies.root[k] == j)
+                    states[count, k] = states[own, k] + moved * nudge * units.scale[j] / units.scale[k]
+                ahead.nudged[e, m], count = count, count + 1
+    return count
+
+
+@inlined
+def _forecast(
+    units: Units, dynamics: Dynamics, work: Any, controls: np.ndarray, count: int, ahead: _Ahead
+) -> None:
+    """From the first ``count`` states, under ``controls[0]``. Whole blocks of rows are the fastest."""
+    sizes, out = (dynamics.pace, dynamics.period), ahead.forecasts
+    for first in range(0, count, BLOCK):
+        rows = min(count - first, BLOCK)
+        for row in range(rows):
+            show_step(units, sizes, ahead.states[first + row :], controls, 0, 0, work.work.inputs[row, 0])
+        forward(work.work, rows)
+        for row in range(rows):
+            read_forecast(dynamics.pace, row, work)
+            for k in range(len(dynamics.pace)):
+                out[first + row, 0, k], out[first + row, 1, k] = work.change[k], work.spread[k]
+                out[first + row, 2, k] = work.repeat[k]
+
+
+@inlined
+def _look_ahead(found: Explanations, e: int, ahead: _Ahead, step: _Step) -> None:
+    """Take one explanation's forecast, and its slopes."""
+    own, out = ahead.believed[e], ahead.forecasts
+    for k in range(len(step.change)):
+        step.change[k], step.spread[k], step.repeat[k] = out[own, 0, k], out[own, 1, k], out[own, 2, k]
+    for m in range(MOST_FAULTS):
+        nudge = _nudge(found, e, m)
+        for k in range(len(step.change)):
+            step.slopes[m, k] = (out[ahead.nudged[e, m], 0, k] - step.change[k]) / nudge if nudge else 0.0
 
 
 @inlined
@@ -172,8 +210,6 @@ def _compare(found: Explanations, e: int, last: np.ndarray, state: np.ndarray, s
         )
         step.doubt[k], step.sound[k] = 0.0, True
         for m in range(MOST_FAULTS):
-            if not found.covariance[e, m, 0, 0] > 0:
-                step.slopes[m, k] = 0.0
             if found.sensor[e, m] == k:
                 step.sound[k] = False
             else:
@@ -219,9 +255,11 @@ def _charge(
 
 
 @inlined
-def _believe(copies: Copies, found: Explanations, e: int, state: np.ndarray, step: _Step) -> None:
+def _believe(
+    copies: Copies, found: Explanations, e: int, before: np.ndarray, state: np.ndarray, step: _Step
+) -> None:
     """Sound readings as they are, true values for the others, and copies to match."""
-    believed, before = found.believed[e], step.shown[0]
+    believed = found.believed[e]
     for k in range(len(state)):
         reckoned = min(max(before[k] + step.change[k], -_FARTHEST), _FARTHEST)
         believed[k] = state[k] if np.isfinite(state[k]) else reckoned
@@ -250,29 +288,21 @@ def advance(
     controls: np.ndarray,
 ) -> None:
     """Take in ``states[1:]``, and the ``controls`` that led to them. ``work`` is a `forecast_space`."""
-    d, zero = states.shape[1], -units.centre / units.scale
-    rows, flags, control = np.zeros((5, d)), np.zeros((2, d), np.bool_), np.zeros((2, controls.shape[1]))
-    shown, slopes = np.zeros((2, d)), np.zeros((MOST_FAULTS, d))
+    d, n, zero = states.shape[1], len(found.cost), -units.centre / units.scale
+    rows, flags, slopes = np.zeros((5, d)), np.zeros((2, d), np.bool_), np.zeros((MOST_FAULTS, d))
     step = _Step(
-        shown,
-        rows[0],
-        rows[1],
-        rows[2],
-        slopes,
-        rows[3],
-        rows[4],
-        flags[0],
-        flags[1],
-        dynamics.period,
-        middle,
+        rows[0], rows[1], rows[2], slopes, rows[3], rows[4], flags[0], flags[1], dynamics.period, middle
     )
+    most, places = n * (1 + MOST_FAULTS), (np.empty(n, np.int64), np.empty((n, MOST_FAULTS), np.int64))
+    ahead = _Ahead(np.empty((most, d)), np.empty((most, 3, d)), *places)
     for t in range(len(controls)):
         last, state = states[t], states[t + 1]
-        for k in range(controls.shape[1]):
-            control[0, k] = control[1, k] = controls[t, k]
         find_echoes(copies, last, state, step.echoes)
-        for e in range(len(found.cost)):
-            _look_ahead((units, dynamics, work, copies), found, e, control, step)
+        _forecast(
+            units, dynamics, work, controls[t:], _gather(units, copies, found, step.echoes, ahead), ahead
+        )
+        for e in range(n):
+            _look_ahead(found, e, ahead, step)
             _compare(found, e, last, state, step)
             _charge(found, e, last, state, zero, step)
-            _believe(copies, found, e, state, step)
+            _believe(copies, found, e, ahead.states[ahead.believed[e]], state, step)
