@@ -22,19 +22,27 @@ from experiments._cells import prepare
 from experiments._timing import against, race
 
 
+def _open_sets(held_out: int) -> dict[tuple[str, str], tuple[Callable, Callable]]:
+    """Calibrated on so many digits. From about 800 on, the forest can rule a class out, and so has to run."""
+    X, y = load_digits(return_X_y=True)
+    train, calibration = ((X[rows], y[rows]) for rows in (slice(900), slice(900, 900 + held_out)))
+    forest = RandomForestClassifier(random_state=0).fit(*train)
+    ours = si.OpenSetClassifier(FrozenEstimator(forest)).fit(*train).calibrate(*calibration)
+    theirs = SplitConformalClassifier(forest, 0.95).conformalize(*calibration)
+    return {
+        (f"predict_set, {size}, calibrated on {held_out}", "MAPIE"): (
+            partial(ours.predict_set, rows),
+            partial(theirs.predict_set, rows),
+        )
+        for size, rows in (("1 row", X[-1:]), ("1,797 rows", X))
+    }
+
+
 def others(folder: Path, quick: bool, budget: float) -> pd.DataFrame:
     cell = prepare("CartPole", "clean", quick)
     env, monitor, count = cell.env, cell.monitor, 4 if quick else 40
     model, observation = PPO("MlpPolicy", env, device="cpu"), monitor.example_observation
     ours, theirs = folder / "cartpole.monitor", folder / "cartpole.zip"
-    X, y = load_digits(return_X_y=True)
-    forest = RandomForestClassifier(random_state=0).fit(X[:900], y[:900])
-    open_set = (
-        si.OpenSetClassifier(FrozenEstimator(forest))
-        .fit(X[:900], y[:900])
-        .calibrate(X[900:1400], y[900:1400])
-    )
-    mapie = SplitConformalClassifier(forest, 0.95).conformalize(X[900:1400], y[900:1400])
     p, q = np.random.default_rng(0).dirichlet(np.ones(6), (2, 100_000))
     pairs: dict[tuple[str, str], tuple[Callable, Callable]] = {
         ("rollout", "SB3 evaluate_policy, same policy"): (
@@ -47,11 +55,8 @@ def others(folder: Path, quick: bool, budget: float) -> pd.DataFrame:
         ),
         ("save", "SB3 save"): (lambda: monitor.save(ours), lambda: model.save(theirs)),
         ("load", "SB3 load"): (lambda: si.SafetyMonitor.load(ours), lambda: PPO.load(theirs)),
-        ("predict_set, 1 row", "MAPIE"): (
-            lambda: open_set.predict_set(X[-1:]),
-            lambda: mapie.predict_set(X[-1:]),
-        ),
-        ("predict_set, 1,797 rows", "MAPIE"): (lambda: open_set.predict_set(X), lambda: mapie.predict_set(X)),
+        **_open_sets(500),
+        **_open_sets(897),
         ("p_values, 10⁴ scores", "crepes"): (
             lambda: si.conformal.p_values(np.sort(p[:1000, 0]), q[:10_000, 0]),
             lambda: ConformalClassifier().fit(p[:1000, 0]).predict_p(q[:10_000, :1], smoothing=False),

@@ -147,15 +147,14 @@ class OpenSetClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         threshold, donor = rare_threshold(
             self._shared.anomaly_score(rows), codes, counts, self.alpha, confidence
         )
-        series, limits = {}, np.full((len(counts), 2), np.inf)
+        series = {}
         for code in np.flatnonzero(misses).tolist():
             own = codes == code
             pairs = np.column_stack([self.detectors_[code].anomaly_score(rows[own]), misfit[own, code]])
             series[code] = SeriesRanks(pairs, self.gate_share)
-            limits[code] = series[code].limits(misses[code] - (code == donor))
 
-        self._series, self._limits, self._rare_threshold, self._donor = series, limits, threshold, donor
-        self._levels, self._asked = misses / (counts + 1), (self.alpha, self.confidence)
+        self._series, self._rare_threshold, self._donor = series, threshold, donor
+        self._levels, self._promise = misses / (counts + 1), (self.alpha, self.confidence)
         self.calibration_counts_, self.rare_classes_ = counts, self.classes_[misses == 0]
         return self
 
@@ -198,7 +197,10 @@ class OpenSetClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
 
     def _sets(self, classifier: Any, inputs: Any, rows: np.ndarray) -> np.ndarray:
         """Where `_p_values` exceed the levels. A stage runs only where it can still rule a class out."""
-        gate_limits, classifier_limits = self._limits.T
+        gate_limits, classifier_limits = limits = np.full((2, len(self.classes_)), np.inf)
+        for code, series in self._series.items():
+            misses = round(self._levels[code] * (series.size + 1))
+            limits[:, code] = series.limits(misses - (code == self._donor))
         sets = np.tile(self._levels > 0, (len(rows), 1))
         if (classifier_limits < np.inf).any():
             sets &= np.fmin(class_scores(classifier, inputs), np.inf) <= classifier_limits
@@ -222,7 +224,7 @@ class OpenSetClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     def guarantee(self) -> str:
         """What this calibration guarantees, in words."""
         self._check_calibrated()
-        alpha, confidence = self._asked
+        alpha, confidence = self._promise
         scope = "on average over calibrations" if confidence is None else f"with confidence {confidence:g}"
         text = (
             f"A sample drawn like the {self.calibration_counts_.sum()} calibration examples gets a set that "

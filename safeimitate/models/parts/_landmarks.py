@@ -57,7 +57,7 @@ def landmark_distance(work: Search, row: int) -> float:
     """From a point that was searched to its nearest landmark; infinite if the point is not finite."""
     products, point, least = work.products[row, 0], work.points[row, 0], 2**63 - 1
     for i in range(len(work.halves)):  # integer minima vectorise, and the low half carries the index
-        bits = np.int64(np.float32(work.halves[i] - products[i]).view(np.int32))
+        bits: Any = np.int64(np.float32(work.halves[i] - products[i]).view(np.int32))
         least = min(least, (bits ^ ((bits >> 31) & (2**31 - 1))) << 32 | i)
     # The products lose digits by cancellation, so they only choose the landmark.
     nearest, total = work.landmarks[least & (2**32 - 1)], np.float32(0)
