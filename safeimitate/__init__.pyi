@@ -14,10 +14,8 @@ from .assurance import dagger as dagger
 from .assurance import evaluate as evaluate
 from .conformal import OpenSetClassifier as OpenSetClassifier
 from .episodes import Episode as Episode
-from .episodes import Policy as Policy
 from .episodes import Recorder as Recorder
 from .episodes import Video as Video
-from .episodes import as_policy as as_policy
 from .episodes import load_episodes as load_episodes
 from .episodes import rollout as rollout
 from .episodes import save_episodes as save_episodes
@@ -40,6 +38,8 @@ from .monitor import Trace as Trace
 from .monitor import UnfitCloneWarning as UnfitCloneWarning
 from .monitor import Updates as Updates
 from .monitor import Verdict as Verdict
+from .policies import Policy as Policy
+from .policies import as_policy as as_policy
 from .report import Finding as Finding
 from .report import LogReport as LogReport
 from .report import from_logs as from_logs

@@ -21,7 +21,7 @@ TOPICS = {
     "Wrappers": ["wrappers", "sb3"],
     "Safety actions": ["safety"],
     "Evaluation and DAgger": ["assurance"],
-    "Policies and encoders": ["flow", "models", "spaces"],
+    "Policies and encoders": ["policies", "flow", "models", "spaces"],
     "Signals": ["signals", "statistic", "incongruence"],
     "Baselines": ["baselines"],
     "Conformal prediction": ["conformal"],

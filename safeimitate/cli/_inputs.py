@@ -12,8 +12,9 @@ from typing import Any
 import gymnasium as gym
 
 from safeimitate.cli._command import working
-from safeimitate.episodes import Episode, Policy, as_policy, load_episodes
+from safeimitate.episodes import Episode, load_episodes
 from safeimitate.monitor import SafetyMonitor
+from safeimitate.policies import Policy, as_policy
 from safeimitate.signals import SIGNALS
 from safeimitate.spaces import layout
 

@@ -204,7 +204,7 @@ class OpenSetClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         sets = np.tile(self._levels > 0, (len(rows), 1))
         if (classifier_limits < np.inf).any():
             sets &= np.fmin(class_scores(classifier, inputs), np.inf) <= classifier_limits
-        for code in np.flatnonzero((gate_limits < np.inf) & sets.any(axis=0)):
+        for code in np.flatnonzero((gate_limits < np.inf) & sets.any(axis=0)).tolist():
             left = slice(None) if sets[:, code].all() else sets[:, code].copy()
             sets[left, code] = self.detectors_[code].anomaly_score(rows[left]) <= gate_limits[code]
         return self._with_rare(sets, sets, rows)

@@ -1,6 +1,5 @@
 """Episodes: recording them, and reading them from other tools' files and objects."""
 
-from ..policies import Policy, as_policy
 from ._episode import ColumnInfos, Episode, check_finite, naming, non_finite
 from ._names import comparable
 from ._task import as_task, find_task
@@ -20,11 +19,9 @@ __all__ = [
     "ControlLoop",
     "Episode",
     "Journal",
-    "Policy",
     "Recorder",
     "Video",
     "as_episodes",
-    "as_policy",
     "as_task",
     "check_finite",
     "check_replaceable",

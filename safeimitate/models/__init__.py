@@ -1,5 +1,6 @@
 """The learned models, a clone and the dynamics, and the numbers on which they work."""
 
+from safeimitate._pinned import Stage
 from safeimitate.models.clone._ensembles import run_policies, train_clone, train_imitator
 from safeimitate.models.clone._interface import Clone, Inputs, Lazy
 from safeimitate.models.clone._policy import ClonedPolicy
@@ -85,6 +86,7 @@ __all__ = [
     "Roles",
     "Search",
     "Simulator",
+    "Stage",
     "Steps",
     "Units",
     "activations",

@@ -12,6 +12,7 @@ from safeimitate.monitor.fitting._action_set import ActionSet
 from safeimitate.monitor.fitting._examples import Demonstration
 from safeimitate.monitor.fitting._report import FitReport, UnfitCloneWarning
 from safeimitate.monitor.scoring._batch import Batch
+from safeimitate.monitor.scoring._explanation import Alarm
 from safeimitate.monitor.verdicts._plot import ALARM_COLOUR, GUIDE_COLOUR, draw_statistic
 from safeimitate.monitor.verdicts._run import Run, Verdict, verdict
 from safeimitate.monitor.verdicts._trace import Trace
@@ -20,6 +21,7 @@ __all__ = [
     "ALARM_COLOUR",
     "GUIDE_COLOUR",
     "ActionSet",
+    "Alarm",
     "Batch",
     "BlindCalibrationError",
     "Demonstration",

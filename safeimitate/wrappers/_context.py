@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from safeimitate.episodes import Journal, Policy, as_task, find_task
-from safeimitate.policies import from_torch, offered
+from safeimitate.episodes import Journal, as_task, find_task
+from safeimitate.policies import Policy, from_torch, offered
 
 Folder = str | os.PathLike[str]
 

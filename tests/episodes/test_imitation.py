@@ -6,7 +6,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from safeimitate.episodes import as_episodes, as_policy, load_episodes
+from safeimitate.episodes import as_episodes, load_episodes
+from safeimitate.policies import as_policy
 
 
 def test_directory_named_npz_is_read_in_shard_order(tmp_path):

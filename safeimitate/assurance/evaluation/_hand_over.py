@@ -9,7 +9,8 @@ import numpy as np
 
 from safeimitate.assurance.evaluation._rows import Key, Scored, score
 from safeimitate.assurance.runs._outcome import check_outcome
-from safeimitate.episodes import Episode, Policy, as_policy, find_task, leaves, snapshot
+from safeimitate.episodes import Episode, find_task, leaves, snapshot
+from safeimitate.policies import Policy, as_policy
 from safeimitate.safety import Fallback
 from safeimitate.spaces import Actions
 

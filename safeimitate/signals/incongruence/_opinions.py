@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from safeimitate.episodes import Policy, as_policy
 from safeimitate.models import ClonedPolicy
+from safeimitate.policies import Policy, as_policy
 from safeimitate.spaces import Actions
 
 
