@@ -8,6 +8,7 @@ import numpy as np
 from safeimitate.conformal import allowed_exceedances, required_size
 
 _OTHER_ROUNDING = 1e-3  # another processor's sums in single precision move a height by up to 1e-4 of itself
+_GROSS = 2.0  # a height that few nominal episodes reach, and that a sensor's jump passes in its first step
 
 
 class Ranking(NamedTuple):
@@ -26,12 +27,13 @@ class Ranking(NamedTuple):
     weights: np.ndarray  # the kinds share α in these proportions
     level: float  # the p-value at or below which to alarm
     stretch: int  # steps after which the p-value restarts; 0 for never
+    gross: float  # the height above which the first kind, the faults, takes each turn one earlier
 
     @classmethod
     def of(cls, scores: np.ndarray, weights: Sequence[int]) -> "Ranking":
         """With one stratum, and no alarm."""
         strata = np.zeros(0, np.int64), np.zeros(0), np.zeros(1, np.int64)
-        return cls(scores, scores[:0], *strata, np.array(weights, np.int64), 0.0, 0)
+        return cls(scores, scores[:0], *strata, np.array(weights, np.int64), 0.0, 0, _GROSS)
 
     def with_strata(
         self, apart: Sequence[np.ndarray], strata: Sequence[int], alpha: float, confidence: float | None
@@ -60,21 +62,32 @@ def _highest_first(scores: np.ndarray) -> np.ndarray:
     return -np.sort(-ranked * (1 + _OTHER_ROUNDING * np.sign(ranked) * (same[1:] | same[:-1])), axis=0)
 
 
-def _shared(scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _shared(scores: np.ndarray, weights: np.ndarray, gross: float) -> np.ndarray:
     """(kinds, episodes): for each kind its threshold when 1, 2, 3... episodes may exceed one in all.
 
     The kinds take turns: each gives up its highest score, then its second, and so on, at a pace that follows
     its weight. Of those whose turn comes together the highest go first, and a kind that waits for its turn
     alarms above the score that went last.
+
+    The first kind may have a single turn, and one odd episode would then blind it. So its scores above
+    ``gross`` go one turn earlier, which costs the other kinds at most one place.
     """
     broken, waits = np.isposinf(scores).any(axis=1), np.lcm.reduce(weights) // weights
     ranked = _highest_first(scores[~broken])
-    turns = np.arange(len(ranked))[:, None] * waits
+    first = np.arange(len(waits)) == 0
+    turns = (np.arange(len(ranked))[:, None] - (first & (ranked > gross))).clip(0) * waits
     order = np.lexsort((-ranked.ravel(), turns.ravel()))[: len(ranked)]
     turn, last = turns.ravel()[order, None], ranked.ravel()[order, None]
-    padded, gone = np.pad(ranked, [(1, 1), (0, 0)], constant_values=(np.inf, -np.inf)), -(-turn // waits)
-    before, due = (np.take_along_axis(padded, gone + i, axis=0) for i in range(2))
-    table = np.where(turn % waits, before, np.minimum(before, np.maximum(due, last)))
+    padded, gone = np.pad(ranked, [(1, 2), (0, 0)], constant_values=(np.inf, -np.inf)), -(-turn // waits)
+
+    def beating_last(early: int) -> np.ndarray:
+        """The scores above which a new episode's go before the last, if they go so many turns ``early``."""
+        before, due = (
+            np.take_along_axis(padded, at, 0) for at in (gone + early * (gone > 0), gone + early + 1)
+        )
+        return np.where(turn % waits, before, np.minimum(before, np.maximum(due, last)))
+
+    table = np.minimum(beating_last(0), np.maximum(beating_last(1), np.where(first, gross, np.inf)))
     return np.concatenate([np.full((broken.sum(), len(waits)), np.inf), table]).T
 
 
@@ -86,10 +99,9 @@ def thresholds(ranking: Ranking, shared: bool = True) -> np.ndarray:
     scores, tables = ranking.scores.max(axis=1), []
     for own, share in zip(np.split(ranking.apart, ranking.sizes.cumsum()), ranking.shares, strict=False):
         allowed = np.arange(1, len(scores) + 1) * share
-        table = _shared(own.max(axis=1), ranking.weights)[
-            :, (allowed + 1e-9).astype(int).clip(1, len(own)) - 1
-        ]
+        table = _shared(own.max(axis=1), ranking.weights, ranking.gross)
+        table = table[:, (allowed + 1e-9).astype(int).clip(1, len(own)) - 1]
         # Too few scores allow no exceedance. Their highest is then extrapolated, as for a tail of index 3.
         tables.append(np.where(allowed + 1e-9 < 1, np.maximum(table, 1) / np.cbrt(allowed), table))
-    tables.append(_shared(scores, ranking.weights) if shared else _highest_first(scores).T)
+    tables.append(_shared(scores, ranking.weights, ranking.gross) if shared else _highest_first(scores).T)
     return np.ascontiguousarray(np.array(tables)[..., ::-1])

@@ -4,11 +4,12 @@ import os
 from typing import Any
 
 from safeimitate._archive import read_archive, write_archive
-from safeimitate.storage import _version1, _version2
+from safeimitate.storage import _version1, _version2, _version3
 from safeimitate.storage._arrays import TINY, Arrays, expect, expect_parts, flatten, rebuild, require, under
 from safeimitate.storage._header import conforms, declared_size
 
-KIND, VERSION = "monitor", 3
+KIND, VERSION = "monitor", 4
+_MIGRATIONS = {1: _version1.migrate, 2: _version2.migrate, 3: _version3.migrate}
 
 
 def write_monitor(path: str | os.PathLike[str], header: dict[str, Any], arrays: Arrays) -> None:
@@ -17,7 +18,7 @@ def write_monitor(path: str | os.PathLike[str], header: dict[str, Any], arrays: 
 
 def read_monitor(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Arrays]:
     """The header and the arrays, in the present version. They are yet to be checked."""
-    return read_archive(path, KIND, VERSION, {1: _version1.migrate, 2: _version2.migrate})
+    return read_archive(path, KIND, VERSION, _MIGRATIONS)
 
 
 __all__ = [

@@ -9,6 +9,7 @@ from scipy.stats import binom
 from safeimitate.conformal import alarm_level, allowed_exceedances
 from safeimitate.monitor.calibration._ranking import _rank
 from safeimitate.statistic import Reading, Scales, Statistic, heights, lay_out, raise_peaks, records
+from safeimitate.statistic._ranking import Ranking, thresholds
 
 CHANNELS = 6  # for each kind
 
@@ -61,10 +62,21 @@ def flagged(peaks, kinds, alpha, weights):
     st.sampled_from([(), (3, 1, 3), (3, 9, 3), (1, 9, 3)]),
 )
 def test_of_any_twenty_episodes_no_more_alarm_than_alpha_allows(tails, kinds, allowed, seed, weights):
-    # Whichever is the new one is a matter of chance, so this bound is the whole promise.
+    # Whichever is the new one is a matter of chance, so this bound is the whole guarantee.
     assert (
         flagged(draw(tails, np.random.default_rng(seed), 20, kinds), kinds, allowed / 20, weights) <= allowed
     )
+
+
+@given(st.integers(0, 999), st.sampled_from([(3,), (3, 9), (3, 1), (3, 9, 3), (1, 1, 1)]))
+def test_the_thresholds_are_those_of_the_order_in_the_proof(seed, weights):
+    scores = np.random.default_rng(seed).exponential(1.0, (13, len(weights)))
+    higher = (scores[None] > scores[:, None]).sum(axis=1)
+    higher[:, 0] -= (scores[:, 0] > 2) & (higher[:, 0] > 0)
+    order = np.lexsort((-scores.ravel(), (higher / weights).ravel())).argsort().reshape(scores.shape)
+    for new, own in enumerate(scores):
+        table = thresholds(Ranking.of(np.delete(scores, new, 0)[:, None], weights))[0, :, ::-1]
+        assert np.array_equal((own[:, None] > table).any(axis=0), order[new].min() <= np.arange(12))
 
 
 @pytest.mark.parametrize("tails", ["heavy", "rare", "together"])
@@ -107,6 +119,15 @@ def test_a_light_tail_keeps_its_share_beside_a_heavy_one(weights, expected):
         [alarms(calibrated(both(199), 2, 0.05, None, weights), both(500)) for _ in range(60)], axis=(0, 1)
     )
     np.testing.assert_allclose(shares, expected, atol=3.5 * np.sqrt(0.025 * (1 / 200 + 1 / 500) / 60))
+
+
+@pytest.mark.parametrize("n", [39, 59, 79])
+def test_one_odd_episode_does_not_blind_the_faults_where_they_have_one_turn(n):
+    peaks = np.random.default_rng(n).random((n, 2, 2 * CHANNELS))
+    usual = calibrated(peaks, 2, 0.05, None, (3, 9)).rule.critical[0]
+    peaks[0, 0, 0] = 1000
+    faults, failures = calibrated(peaks, 2, 0.05, None, (3, 9)).rule.critical[0]
+    assert usual[0] < faults == 2 and failures == pytest.approx(usual[1], abs=0.02)
 
 
 @given(st.integers(0, 999), st.integers(0, 2))
