@@ -81,8 +81,8 @@ class SafetyMonitor:
         _, calibrated = self._fitted, self._state[1]  # a monitor that is not even fitted says so
         if calibrated is None:
             raise ValueError(
-                "This monitor is not calibrated. "
-                "Call monitor.calibrate(si.rollout(env, monitor.policy, 300))."
+                "This monitor is not calibrated. Call monitor.calibrate(si.rollout(env, policy, 300)), with "
+                "the policy that it is to guard: your own, or the clone, monitor.policy."
             )
         return calibrated
 

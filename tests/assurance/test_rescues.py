@@ -212,6 +212,12 @@ def test_a_backup_s_action_of_the_wrong_shape_is_named():
         si.evaluate(Track(), at_speed(0.5), None, At(2), 2, seed=0, backup=lambda seen: np.zeros(0))
 
 
+def test_a_fault_that_never_begins_draws_a_warning():
+    late = si.Episode(np.zeros((3, 3)), infos=[{"fault_onset": 50}] * 3)
+    with pytest.warns(UserWarning, match="Every episode ended before the fault 'late' began"):
+        judge_episodes({"late": [late]}, At(2))
+
+
 def test_a_fault_that_starts_late_and_reports_no_onset_draws_a_warning():
     def evaluated(onset):
         def fault(env):

@@ -29,7 +29,7 @@ LEVELS = (0.01, 0.02, 0.05, 0.1, 0.2)
 _PICTURES = (".png", ".svg", ".pdf")
 _ROUNDING = 1 + 1e-9
 _MEANINGS = {
-    "caught": "within {within} steps of onset",
+    "caught": "within {within} steps of onset; an earlier alarm is a miss",
     "delay": "median steps",
     "warned": "at least {lead} steps before a failure",
     "rescued": "failures that are prevented from the alarm on",

@@ -120,7 +120,13 @@ def score(fault: str, monitors: Mapping[Key, Any], episode: Episode) -> Scored:
 
 
 def _check_onset(fault: str, episodes: Sequence[Scored], nominal: Set[int | None]) -> None:
-    """Warn of a fault that counts from step 0, but whose episodes open as the ``nominal`` ones do."""
+    """Warn of a fault that never begins, or that counts from step 0 but opens as ``nominal`` episodes do."""
+    if episodes and not any(each.facts["faulty"] for each in episodes):
+        warnings.warn(
+            f"Every episode ended before the fault {fault!r} began, so it is not measured. Give it an "
+            "earlier onset.",
+            stacklevel=4,
+        )
     late = sum(each.opening is not None and each.opening in nominal for each in episodes)
     if 2 * late > len(episodes):
         warnings.warn(

@@ -48,7 +48,7 @@ class Journal:
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         if not isinstance(folder, str | os.PathLike):
-            raise ValueError(f"record must name a folder, got {folder!r}.")
+            raise ValueError(f"To record, you must name a folder; got {folder!r}.")
         self.folder = Path(folder).expanduser().absolute()
         try:
             self.folder.mkdir(parents=True, exist_ok=True)

@@ -109,7 +109,8 @@ class _Loader:
         }
         if missing := " and ".join(sorted(wanted - given)):
             raise ValueError(
-                f"It uses {missing} of your own. Pass to load as signals=, detector= or encoder=."
+                f"It uses {missing} of your own, which no file can hold. In Python, pass that to "
+                "SafetyMonitor.load as signals=, detector= or encoder=."
             )
         if extra := " and ".join(sorted(given - wanted)):
             raise ValueError(f"It does not use {extra} of your own. Leave that out.")
