@@ -6,7 +6,7 @@ import numpy as np
 
 from safeimitate._compile import inlined
 from safeimitate._pinned import derived
-from safeimitate.detectors import decay
+from safeimitate.detectors import aligned, decay
 from safeimitate.models.parts._products import multiply, packed, product_space, quantised
 from safeimitate.storage import expect
 
@@ -46,8 +46,8 @@ class Activations(NamedTuple):
 
     tiles: tuple[np.ndarray, ...]
     inputs: np.ndarray  # (rows, 1, inputs)
-    hidden: tuple[np.ndarray, ...]
-    by_member: np.ndarray  # the first hidden layer again
+    sums: tuple[np.ndarray, ...]  # of the hidden layers
+    hidden: tuple[np.ndarray, ...]  # (rows, members, units), perhaps with room to spare
     outputs: np.ndarray
 
 
@@ -60,11 +60,11 @@ def _side_by_side(first: np.ndarray) -> np.ndarray:
 
 def activations(networks: Networks, rows: int = 1) -> Activations:
     tiles, width = packed([_side_by_side(networks.first), *networks[1:]]), max(networks.width, 1)
-    first = product_space(tiles[0], rows, multiple=width)
-    second, outputs = (product_space(layer, rows) for layer in tiles[1:])
+    *sums, outputs = (product_space(layer, rows) for layer in tiles)
+    shapes = (rows, -(-sums[0].shape[2] // width), width), sums[1].shape
+    hidden = tuple(aligned(np.zeros(shape), np.float32) for shape in shapes)
     inputs = np.zeros((rows, 1, networks.first.shape[1] - 1), np.float32)
-    by_member = first.reshape(rows, first[0].size // width, width)
-    return Activations(tiles, inputs, (first, second), by_member, outputs)
+    return Activations(tiles, inputs, tuple(sums), hidden, outputs)
 
 
 @inlined
@@ -87,11 +87,11 @@ def sigmoid(x: np.float32) -> np.float32:
 @inlined
 def forward(work: Activations, rows: int) -> None:
     """Every member's outputs for the first ``rows`` inputs, which are at most a `BLOCK`."""
-    inputs, outputs = (work.inputs, work.by_member, work.hidden[1]), (*work.hidden, work.outputs)
+    inputs, outputs = (work.inputs, *work.hidden), (*work.sums, work.outputs)
     for layer in range(3):
         tiles, out = work.tiles[layer], outputs[layer]
         multiply(tiles, inputs[layer], out, rows)
         for row in range(rows if layer < 2 else 0):
-            sums = out[row].flat
+            sums, units = out[row].flat, work.hidden[layer][row].flat
             for j in range(len(tiles) * out.shape[2]):
-                sums[j] *= sigmoid(sums[j])
+                units[j] = sums[j] * sigmoid(sums[j])

@@ -9,7 +9,6 @@ half the time, and get the very same sums.
 """
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -66,14 +65,9 @@ def packed(layers: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
     return tuple(map(tiled, layers)) if any(own is None for own in narrow) else narrow
 
 
-def product_space(tiles: np.ndarray, rows: int = 1, multiple: int = 1) -> np.ndarray:
-    """For `multiply`: (rows, members, outputs), with room to spare after the members and the outputs.
-
-    A row's size is a ``multiple`` of that number.
-    """
-    outputs = tiles.shape[-3] * _TILE
-    members = math.lcm(tiles.shape[-4] + 3, multiple // math.gcd(multiple, outputs))
-    return aligned(np.zeros((rows, members, outputs)), np.float32)
+def product_space(tiles: np.ndarray, rows: int = 1) -> np.ndarray:
+    """For `multiply`: (rows, members, outputs), with room to spare after the members and the outputs."""
+    return aligned(np.zeros((rows, tiles.shape[-4] + 3, tiles.shape[-3] * _TILE)), np.float32)
 
 
 @functools.partial(disjoint, fastmath={"contract"})  # which keeps the order of the terms
