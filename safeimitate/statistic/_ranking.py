@@ -27,7 +27,7 @@ class Ranking(NamedTuple):
     weights: np.ndarray  # the kinds share α in these proportions
     level: float  # the p-value at or below which to alarm
     stretch: int  # steps after which the p-value restarts; 0 for never
-    gross: float  # the height above which the first kind, the faults, takes each turn one earlier
+    gross: float  # the height above which the first kind, the faults, may take a second place at once
 
     @classmethod
     def of(cls, scores: np.ndarray, weights: Sequence[int]) -> "Ranking":
@@ -69,25 +69,20 @@ def _shared(scores: np.ndarray, weights: np.ndarray, gross: float) -> np.ndarray
     its weight. Of those whose turn comes together the highest go first, and a kind that waits for its turn
     alarms above the score that went last.
 
-    The first kind may have a single turn, and one odd episode would then blind it. So its scores above
-    ``gross`` go one turn earlier, which costs the other kinds at most one place.
+    The first kind may have a single turn, and one odd episode would then blind it. So its second score goes
+    in the first turn too, if it is above ``gross``.
     """
     broken, waits = np.isposinf(scores).any(axis=1), np.lcm.reduce(weights) // weights
     ranked = _highest_first(scores[~broken])
-    first = np.arange(len(waits)) == 0
-    turns = (np.arange(len(ranked))[:, None] - (first & (ranked > gross))).clip(0) * waits
+    turns = np.arange(len(ranked))[:, None] * waits
+    turns[1:2, 0] *= ranked[1:2, 0] <= gross
     order = np.lexsort((-ranked.ravel(), turns.ravel()))[: len(ranked)]
     turn, last = turns.ravel()[order, None], ranked.ravel()[order, None]
     padded, gone = np.pad(ranked, [(1, 2), (0, 0)], constant_values=(np.inf, -np.inf)), -(-turn // waits)
-
-    def beating_last(early: int) -> np.ndarray:
-        """The scores above which a new episode's go before the last, if they go so many turns ``early``."""
-        before, due = (
-            np.take_along_axis(padded, at, 0) for at in (gone + early * (gone > 0), gone + early + 1)
-        )
-        return np.where(turn % waits, before, np.minimum(before, np.maximum(due, last)))
-
-    table = np.minimum(beating_last(0), np.maximum(beating_last(1), np.where(first, gross, np.inf)))
+    before, due = (np.take_along_axis(padded, gone + i, axis=0) for i in range(2))
+    table = np.where(turn % waits, before, np.minimum(before, np.maximum(due, last)))
+    as_second = np.where(turn, -np.inf, last).clip(max(gross, padded[2, 0]))
+    table[:, :1] = np.minimum(table[:, :1], as_second)
     return np.concatenate([np.full((broken.sum(), len(waits)), np.inf), table]).T
 
 

@@ -72,7 +72,7 @@ def test_of_any_twenty_episodes_no_more_alarm_than_alpha_allows(tails, kinds, al
 def test_the_thresholds_are_those_of_the_order_in_the_proof(seed, weights):
     scores = np.random.default_rng(seed).exponential(1.0, (13, len(weights)))
     higher = (scores[None] > scores[:, None]).sum(axis=1)
-    higher[:, 0] -= (scores[:, 0] > 2) & (higher[:, 0] > 0)
+    higher[:, 0] -= (scores[:, 0] > 2) & (higher[:, 0] == 1)
     order = np.lexsort((-scores.ravel(), (higher / weights).ravel())).argsort().reshape(scores.shape)
     for new, own in enumerate(scores):
         table = thresholds(Ranking.of(np.delete(scores, new, 0)[:, None], weights))[0, :, ::-1]
