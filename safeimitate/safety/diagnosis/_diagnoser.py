@@ -55,7 +55,7 @@ class Diagnoser:
         self._actuators: ActuatorFaults | None = None
         self._cause: str | None = None
         self._steps = self._examined = 0
-        self._suspected = False
+        self._suspected = self._began_novel = False
         self._novel: np.ndarray | None = None  # the first state that was novel, with no surprise before it
         self._believed: np.ndarray = np.zeros(0)
 
@@ -104,12 +104,15 @@ class Diagnoser:
         states, controls = self._batch.recent(self._slot)
         if missed > len(controls):
             self._sensors = self._actuators = None
+        # After a novel start the models are wrong, and would blame sound sensors and actuators.
+        self._began_novel |= not len(controls) and self.high("state")
         with np.errstate(all="ignore"):
             states[~(np.abs(states) < OVERFLOW)] = np.nan
             self._seen, unreadable = states[-1], np.isnan(states[-1]).nonzero()[0].tolist()
-            suspect = (bool(unreadable) or self.high("transition")) and len(controls) > 0
+            surprised = self.high("transition") and not (self._began_novel and self.high("state"))
+            suspect = (bool(unreadable) or surprised) and len(controls) > 0
             self._follow_sensors(states, controls, missed, suspect)
-            self._follow_actuators(states, controls, missed, suspect)
+            self._follow_actuators(states, controls, missed, suspect and not self._began_novel)
         faults: dict[int, str] = {}
         self._believed = self._seen
         if self._sensors is not None:

@@ -32,6 +32,7 @@ _MARGIN = 4.0  # the log-likelihood by which a faulty sensor must beat a sound o
 _LATER = 8.0  # the same for one that fails once the alarm is on
 _SETTLED = 4.0  # the inflation of the variances up to which an explanation counts as good
 _CORROBORATING = 2.0  # how much less the other sensors' variances must be inflated, in logarithms
+_AS_A_FORCE = 1.0  # more, for a drift: a steady force also relieves the others, each by a little
 _OUTLANDISH = 2.0  # half the demonstrated range beyond it, where nobody would put an object
 _UNDONE = 0.35  # the share of a jump that may be left, for it to count as taken back
 _LEEWAY = 1.25  # on the largest nominal move
@@ -341,7 +342,7 @@ class SensorFaults:
             others = np.delete(relief, [*places]) * ((plain | self._faulty) <= {*unsure})
             for j in unsure:
                 if kinds[places[j]] == DRIFT:
-                    evidence = others.sum()
+                    evidence = others.max(initial=0.0) - _AS_A_FORCE
                 else:  # its own errors count once the jump itself has faded
                     evidence = others.max(initial=relief[j] * (ages[places[j]] >= _TRIAL_STEPS))
                     read, true = (plant.remoteness(j, own[j]) for own in (state, found.believed[row]))
