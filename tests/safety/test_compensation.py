@@ -31,6 +31,18 @@ def test_with_probes_it_undoes_the_fault(fault):
     assert puck.failures(env, si.Recover(expert), noise=NOISE) <= 1
 
 
+class FarOff(Puck):
+    def reset(self, **options):
+        super().reset(**options)
+        self.state[0] = 3.0
+        return self._seen(), {}
+
+
+def test_after_a_novel_start_nothing_is_compensated():
+    told = diagnoses(FarOff(actuator=FAULTS["offset"]))
+    assert len(told) == puck.STEPS and not any(each.gain is not None or each.disturbance for each in told)
+
+
 @pytest.mark.parametrize("fault", FAULTS)
 def test_with_no_probes_it_does_not_try(fault):
     told = diagnoses(Puck(actuator=FAULTS[fault]), None)
