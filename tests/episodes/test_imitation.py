@@ -24,6 +24,8 @@ def test_directory_named_npz_is_read_in_shard_order(tmp_path):
     )
     (folder / "dataset_info.json").write_text("{}")
     episodes = load_episodes(folder)
+    for shard in folder.glob("*.arrow"):  # the episodes must not be views of the mapped files
+        np.memmap(shard, mode="r+")[:] = 0
     assert [episode.observations.tolist() for episode in episodes] == [[[0], [1]], [[5], [6]]]
     assert episodes[0].failed is None and episodes[0].infos is None
 

@@ -62,3 +62,8 @@ def test_text_observations_and_dict_actions(tmp_path, data_format):
     assert list(episode.observations) == ["pos"] and np.array_equal(episode.actions, rows[1:])
     with pytest.raises(ValueError, match="reward_column does not apply"):
         load_episodes(tmp_path, reward_column="cost")
+
+
+def test_one_episode_s_file_is_not_read_as_a_log(shared):
+    with pytest.raises(ValueError, match=r"part of a Minari dataset.* Load .*arrow-v0.data\."):
+        load_episodes(shared / "data/demos/minari/pendulum/arrow-v0/data/3/part-0.arrow")

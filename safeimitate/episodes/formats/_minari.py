@@ -22,6 +22,8 @@ FIELDS = ("id", "observations", "actions", "rewards", "terminations", "truncatio
 
 def minari_folder(path: Path) -> Path | None:
     """The ``data`` folder, if ``path`` is a Minari dataset, that folder, or its HDF5 file."""
+    if path.name.startswith("part-") and (whole := minari_folder(path.resolve().parent.parent)):
+        raise ValueError(f"It is part of a Minari dataset, and ends in a row of padding. Load {whole}.")
     for folder in (path.parent,) if path.name == "main_data.hdf5" else (path / "data", path):
         stored = (folder / "main_data.hdf5").is_file() or (folder / "0" / "metadata.json").is_file()
         if stored and (folder / "metadata.json").is_file():
