@@ -1,7 +1,9 @@
 """From a step's readings to one number and its p-value. Nothing here knows a signal by name."""
 
 from safeimitate.statistic._channels import (
+    KNEE,
     NAMED,
+    STEEPEST,
     Channels,
     Reading,
     greatest,
@@ -16,7 +18,9 @@ from safeimitate.statistic._step import CALM, Verdicts
 
 __all__ = [
     "CALM",
+    "KNEE",
     "NAMED",
+    "STEEPEST",
     "Channels",
     "Reading",
     "Scales",

@@ -10,7 +10,8 @@ from safeimitate._compile import disjoint, inlined, kernel
 
 _LEAST_WIDTH = 0.35  # of the level that one step at the limit gives
 _SLOPE = 0.02  # past its limit a reading still grows, by this share for each factor of e
-_KNEE = 0.8  # the height from which on `Reading.steepness` counts: about that of a steady channel's record
+KNEE = 0.8  # the height from which on `Reading.steepness` counts: about that of a steady channel's record
+STEEPEST = 100.0
 NAMED = -2  # as a reading's sensor: the next reading holds the one to blame, or -1
 
 
@@ -150,7 +151,7 @@ def greatest(values: np.ndarray) -> float:
 
 @inlined
 def steepened(height: float, steepness: float) -> float:
-    return height + (steepness - 1) * max(height - _KNEE, 0.0)
+    return height + (steepness - 1) * max(height - KNEE, 0.0)
 
 
 @kernel

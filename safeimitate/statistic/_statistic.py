@@ -9,7 +9,7 @@ import numpy as np
 
 from safeimitate._pinned import Stage
 from safeimitate.detectors import aligned
-from safeimitate.statistic._channels import Channels, steepen
+from safeimitate.statistic._channels import STEEPEST, Channels, steepen
 from safeimitate.statistic._ranking import Ranking, thresholds
 from safeimitate.statistic._scales import Scales
 from safeimitate.statistic._step import Memory, Rule, Verdicts, decide, shown
@@ -159,7 +159,7 @@ class Statistic:
         )
         expect("a channel's rate", float, c, channels.smoothing, channels.rate, low=TINY, high=1)
         expect("a channel's limit", float, c, channels.growth, low=0, high=10)
-        expect("a channel's scale", float, c, channels.steepness, low=TINY, high=100)
+        expect("a channel's scale", float, c, channels.steepness, low=TINY, high=STEEPEST)
         expect("a channel's limit", float, c, channels.limit, low=TINY, high=np.inf)
         expect("a channel's scale", float, c, channels.least_width, low=TINY)
         expect("a channel's scale", float, c, channels.centre)

@@ -60,6 +60,18 @@ def test_nor_does_it_with_cross_fitting(event):
         assert caught(si.SafetyMonitor(seed=0).cross_fit(episodes(20, 1, event, [4]), folds=2), event) >= 0.7
 
 
+@pytest.mark.parametrize("count", [60, 66])
+def test_a_policy_unlike_the_demonstrations_hides_no_fault_in_the_pac_form(count):
+    def unlike(given):
+        return [episode.replace(actions=episode.actions + 0.5) for episode in given]
+
+    faulty = [toy.biased(episode) for episode in unlike(toy.episodes(20, 9))]
+    for seed in range(1, 4):
+        monitor = copy.copy(toy.monitor()).calibrate(unlike(toy.episodes(count, seed)), confidence=0.95)
+        assert "Too few could be spared" in str(monitor.guarantee)
+        assert np.mean([monitor.score(episode).alarm.any() for episode in faulty]) >= 0.9
+
+
 def wrecked(episode):
     """Every sensor wild for the second half."""
     noise = 1e3 * np.random.default_rng(0).normal(size=episode.observations.shape)

@@ -8,8 +8,11 @@ import pytest
 from scipy.stats import beta, binom
 
 import safeimitate as si
+from safeimitate.models import encode_all
 from safeimitate.monitor.calibration._drift import find_drift
 from safeimitate.monitor.calibration._split import ranked_count
+from safeimitate.monitor.scoring._peaks import peaks_of
+from safeimitate.statistic import heights, steepen
 from tests.fixtures import toy
 
 pytestmark = pytest.mark.filterwarnings("ignore::safeimitate.UnfitCloneWarning")
@@ -44,16 +47,28 @@ def test_episodes_that_tie_raise_no_alarm_where_sums_round_otherwise():
         assert not monitor.score(episode.replace(observations=seen)).alarm.any()
 
 
-@pytest.mark.parametrize(("n", "alpha", "confidence"), [(59, 0.05, 0.95), (6, 0.2, 0.7)])
-def test_the_pac_level_holds_at_its_confidence(n, alpha, confidence):
-    monitor, thresholds, repeats = copy.copy(toy.monitor()), [], 100
+@pytest.mark.parametrize(
+    ("n", "spared", "alpha", "confidence"), [(59, 0, 0.05, 0.95), (59, 2, 0.05, 0.95), (6, 0, 0.2, 0.7)]
+)
+def test_the_pac_level_holds_at_its_confidence(n, spared, alpha, confidence):
+    monitor, statistics, repeats = copy.copy(toy.monitor()), [], 100
     pool = toy.episodes(3000, 99, steps=8)
     for seed in range(100, 100 + repeats):
-        monitor.calibrate(toy.episodes(n, seed, steps=8), alpha, confidence=confidence)
-        thresholds.append(monitor.score(pool[0]).threshold)
-    assert monitor.guarantee.ranked == n  # so the statistic was the same throughout
-    peaks = np.array([monitor.score(episode).statistic.max() for episode in pool])
-    rates = (peaks > np.array(thresholds)[:, None]).mean(axis=1)
+        monitor.calibrate(toy.episodes(n + spared, seed, steps=8), alpha, confidence=confidence)
+        statistics.append((scorer := monitor._calibrated.scorer).statistic)
+    assert monitor.guarantee.ranked == n
+    # No signal learned, so the channels' peaks are the same under every calibration.
+    encoded = encode_all(pool, scorer.layout.sensors, scorer.layout.actions)
+    peaks = np.array([peaks_of(scorer, own, scorer.statistic.scales.edges)[0] for own in encoded])
+    alarms = np.array(
+        [
+            steepen(own.channels, heights(peaks, *own.scales[1:], own.channels.least_width)).max(axis=1)
+            > own.threshold
+            for own in statistics
+        ]
+    )
+    assert alarms[-1].tolist() == [monitor.score(episode).alarm.any() for episode in pool]
+    rates = alarms.mean(axis=1)
     wrong = beta.sf(alpha, 1, n)
     assert wrong <= 1 - confidence
     assert binom.ppf(1e-3, repeats, wrong) <= np.sum(rates > alpha) <= binom.isf(1e-3, repeats, wrong)

@@ -184,3 +184,24 @@ def test_experts_that_would_leave_their_bounds_are_refused(field):
     damaged = value + 99 if field in ("straight", "questions", "taps") else value[1:]
     with pytest.raises(ValueError, match="damaged"):
         experts._replace(**{field: damaged}).checked(units)
+
+
+def test_a_gross_contradiction_passes_nominal_episodes_that_reach_the_limit():
+    rng, caught = np.random.default_rng(0), []
+
+    def record(count, camera_off_by=0.0):
+        x = [rng.normal(size=(count, 2))]
+        for _ in range(59):
+            x.append(x[-1] - 0.05 * np.tanh(x[-1]) + 0.1 * rng.normal(size=(count, 2)))
+        return [
+            si.Episode({"joints": own, "camera": rng.normal(own + camera_off_by, 0.02)}, np.tanh(-own))
+            for own in np.stack(x, axis=1)
+        ]
+
+    for _ in range(20):
+        with toy.hasty():
+            monitor = si.SafetyMonitor(seed=0, signals=["incongruence"]).fit(record(20))
+        for _ in range(4):
+            monitor.calibrate(record(19))
+            caught += [monitor.score(episode).alarm.any() for episode in record(2, camera_off_by=0.3)]
+    assert np.mean(caught) > 0.85  # among so few, a nominal episode is at times as strange

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import binom
+from scipy.stats import beta, binom, kstest
 
 from safeimitate.conformal import alarm_level, allowed_exceedances
+from safeimitate.monitor.calibration._borrowed import sharpened
 from safeimitate.monitor.calibration._ranking import _rank
-from safeimitate.statistic import Reading, Scales, Statistic, heights, lay_out, raise_peaks, records
+from safeimitate.statistic import Reading, Scales, Statistic, heights, lay_out, raise_peaks, records, steepen
 from safeimitate.statistic._ranking import Ranking, thresholds
 
 CHANNELS = 6  # for each kind
@@ -106,6 +107,24 @@ def test_the_pac_form_fails_as_rarely_as_it_says(tails, n, kinds):
     exact = binom.cdf(allowed_exceedances(n, alpha, confidence) - 1, n, alpha)
     assert exact <= 1 - confidence
     assert binom.ppf(1e-3, repeats, exact / 2) <= wrong <= binom.isf(1e-3, repeats, exact * 1.15)
+
+
+@pytest.mark.parametrize("tails", ["heavy", "rare", "together"])
+@pytest.mark.parametrize(("n", "exceedances"), [(6, 1), (16, 1), (16, 3)])
+def test_the_calmer_half_may_set_the_steepness_at_no_cost_to_the_pac_bound(tails, n, exceedances):
+    rng, rates = np.random.default_rng(n), []
+    pool = draw(tails, rng, 4000, 1)
+    for _ in range(400):
+        peaks = draw(tails, rng, n, 1)
+        statistic = sharpened(blank(1), peaks, np.zeros(n, bool))
+        channels, scales = statistic.channels, statistic.scales[1:]
+        own, fresh = (
+            steepen(channels, heights(part, *scales, channels.least_width)).max(axis=1)
+            for part in (peaks, pool)
+        )
+        rates.append(np.mean(fresh > np.sort(own)[-exceedances]))
+    assert np.ptp(channels.steepness) > 0
+    assert kstest(rates, beta(exceedances, n + 1 - exceedances).cdf).pvalue > 1e-3
 
 
 @pytest.mark.parametrize(("weights", "expected"), [((), 0.025), ((3, 9), (0.015, 0.035))])

@@ -11,6 +11,7 @@ from safeimitate.conformal import allowed_exceedances
 from safeimitate.episodes import Episode
 from safeimitate.models import Encoded, Extras, encode_all, mended
 from safeimitate.monitor.calibration._blindness import refuse_if_blind
+from safeimitate.monitor.calibration._borrowed import borrowed
 from safeimitate.monitor.calibration._drift import centre_by_task, find_drift
 from safeimitate.monitor.calibration._guarantee import Guarantee
 from safeimitate.monitor.calibration._ranking import rank_episodes, rank_stretches
@@ -60,7 +61,7 @@ def _adapted(
     spared, failures = ([own.contiguous() for own in part] for part in (spared, failures))
     sound, failures = ([own for own in part if own.is_sound(layout.units)] for part in (spared, failures))
     if len(spared) < FEWEST_SPARED or len(sound) < 2:
-        return scaled(scorer, spared, [], stretch) if spared else scorer
+        return scaled(scorer, spared, [], stretch)
     count = sum(len(episode) // stretch if stretch else 1 for episode, _ in spared)
     bridged, few = mended(sound, layout.actions, layout.sensors.sensed)[0], count < FEWEST_TO_ADAPT
     train = [episode for index, episode in enumerate(bridged) if index % 4]
@@ -134,7 +135,10 @@ def calibrate(
     tasks = [task for task in tasks if task in scorer.layout.tasks]
     runs = joined(spared) if length else spared
     teaching = [given[i].excerpt(first, end) if length else given[i] for i, first, end in runs]
-    scorer = _adapted(fitted, scorer, teaching, [given[i] for i in failures], odds, length).narrowed()
+    if rescaled := len(spared) >= (FEWEST_SPARED if confidence else 1):
+        scorer = _adapted(fitted, scorer, teaching, [given[i] for i in failures], odds, length).narrowed()
+    else:
+        scorer = borrowed(scorer, teaching, length).narrowed()
     off = {
         name: signal.lacking
         for name, signal in scorer.given.items()
@@ -148,7 +152,7 @@ def calibrate(
     largest = max((counts[task] for task in tasks), default=len(ranked))
     if allowed_exceedances(largest, alpha, confidence) < SHARES["faults"] + SHARES["progress"]:
         scorer = scorer.with_progress_as_fault()  # one place would be more than its share
-    terms = alpha, confidence, bool(spared)
+    terms = alpha, confidence, rescaled
     if length:
         statistic, heights = rank_stretches(scorer, given, ranked, starts, fitted.scorer, *terms)
     else:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from safeimitate.conformal import required_size
+from safeimitate.monitor.calibration._split import FEWEST_SPARED
 
 DRIFT_LEVEL = 0.01
 _UNLIKE_SHARE = 0.25
@@ -245,9 +246,10 @@ class Guarantee:
             *(f"The signal {name!r} is off: it needs {lack}." for name, lack in self.off.items()),
             f"Calibrated on {self.episodes} episodes of {length} steps, from {shown or 'an unknown source'}; "
             f"{ranked} were ranked.",
-            "None could be spared for learning how this policy behaves, so small faults go unseen: see the "
-            "sensitivity. Calibrate on 200 to 300 episodes if you can."
-            if self.ranked == self.episodes and not (self.stretch or self.folds)
+            f"{'Too few' if self.episodes > self.ranked else 'None'} could be spared for learning how this "
+            "policy behaves, so small faults go unseen: see the sensitivity. Calibrate on 200 to 300 "
+            "episodes if you can."
+            if self.episodes - self.ranked < FEWEST_SPARED and not (self.stretch or self.folds)
             else "",
             f"{self.failed} failed and were left out; {self.unknown} have no known outcome"
             + (", and count as nominal: if some failed, mark them with failed=." if self.unknown else "."),

@@ -11,6 +11,7 @@ import numpy as np
 
 from safeimitate.conformal import alarm_level, allowed_exceedances, required_size
 from safeimitate.models import Encoded
+from safeimitate.monitor.calibration._borrowed import sharpened
 from safeimitate.monitor.data._excerpts import Span
 from safeimitate.monitor.scoring._peaks import peaks_of
 from safeimitate.monitor.scoring._scorer import Scorer
@@ -80,6 +81,9 @@ def rank_episodes(
     found = [peaks_of(scorer, episode, statistic.scales.edges) for episode in episodes]
     least = statistic.channels.least_width
     if not tasks:
+        if confidence and not spared and statistic.kinds == 1:
+            broken = np.array([own.any() for _, own in found])
+            statistic = sharpened(statistic, np.array([own for own, _ in found]), broken)
         return _rank(statistic, found, least, alpha, confidence, spared * statistic.scales.width[0])
 
     def stratum(task: str | None) -> int:

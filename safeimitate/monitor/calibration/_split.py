@@ -38,7 +38,8 @@ def _efficient(target: int, alpha: float, confidence: float | None) -> int:
 def ranked_count(n: int, alpha: float, confidence: float | None, eager: bool = False) -> int:
     """How many of ``n`` episodes to rank: about half. If ``eager``, even a few are worth sparing."""
     fewest = max(required_size(alpha, confidence), _FEWEST_RANKED)
-    if n - fewest < (FEWEST_SPARED if confidence or eager else FEWEST_TO_ADAPT):
+    # The PAC form's ranked episodes set no records, so there even one spared episode tells much.
+    if n - fewest < (1 if confidence else FEWEST_SPARED if eager else FEWEST_TO_ADAPT):
         return n
     target = max(fewest, n - min(max((n - fewest) // 2, FEWEST_TO_ADAPT), MOST_SPARED))
     if eager and not confidence and n - FEWEST_SPARED > 2 * fewest:
