@@ -13,6 +13,9 @@ import pandas as pd
 import safeimitate as si
 from experiments._common import parser, run_jobs
 from experiments._markdown import markdown
+from safeimitate.models import encode_all
+from safeimitate.monitor.scoring._peaks import peaks_of
+from safeimitate.statistic import heights, steepen
 from safeimitate_envs import TASKS, failed
 
 ALPHA = 0.05
@@ -26,6 +29,20 @@ class Form(NamedTuple):
 
 #: "least" and "pac" have just the episodes that the rank needs. "trained" trains too, and is slow.
 FORMS = {"least": Form(19, 300), "trained": Form(70, 100), "pac": Form(59, 1000, 0.95)}
+
+
+def channel_peaks(monitor: si.SafetyMonitor, episodes: list[si.Episode]) -> np.ndarray:
+    """(episodes, phases, channels). All calibrations in which no signal learns give the same."""
+    scorer = monitor._calibrated.scorer
+    encoded = encode_all(episodes, scorer.layout.sensors, scorer.layout.actions)
+    return np.array([peaks_of(scorer, own, scorer.statistic.scales.edges)[0] for own in encoded])
+
+
+def statistic_peaks(monitor: si.SafetyMonitor, peaks: np.ndarray) -> np.ndarray:
+    """Each episode's, from its `channel_peaks`."""
+    statistic = monitor._calibrated.scorer.statistic
+    found = heights(peaks, *statistic.scales[1:], statistic.channels.least_width)
+    return steepen(statistic.channels, found).max(axis=1)
 
 
 def repeat_calibrations(name: str, forms: list[Form], pool_size: int, tests: int) -> list[dict]:
@@ -48,11 +65,11 @@ def repeat_calibrations(name: str, forms: list[Form], pool_size: int, tests: int
             traces = [monitor.score(pool[index]) for index in scored]
             alarms = np.array([trace.alarm.any() for trace in traces])
             if form.confidence:
-                # Judging one calibration takes the whole pool. Only the threshold changes, so score it once.
-                if peaks is None:
-                    peaks = np.array([monitor.score(episode).statistic.max() for episode in pool])
-                above = peaks > traces[0].threshold
-                same = [trace.statistic.max() for trace in traces] == peaks[scored].tolist()
+                # Judging one calibration takes the whole pool. Only the scales change, so run it once.
+                peaks = channel_peaks(monitor, pool) if peaks is None else peaks
+                highest = statistic_peaks(monitor, peaks)
+                above = highest > monitor.threshold
+                same = np.allclose([trace.statistic.max() for trace in traces], highest[scored])
                 if not same or (alarms != above[scored]).any():
                     raise RuntimeError("The pool's stored peaks do not give this calibration's alarms.")
                 alarms = above[fresh]

@@ -8,11 +8,9 @@ import pytest
 from scipy.stats import beta, binom
 
 import safeimitate as si
-from safeimitate.models import encode_all
+from experiments.false_alarms import channel_peaks, statistic_peaks
 from safeimitate.monitor.calibration._drift import find_drift
 from safeimitate.monitor.calibration._split import ranked_count
-from safeimitate.monitor.scoring._peaks import peaks_of
-from safeimitate.statistic import heights, steepen
 from tests.fixtures import toy
 
 pytestmark = pytest.mark.filterwarnings("ignore::safeimitate.UnfitCloneWarning")
@@ -51,24 +49,15 @@ def test_episodes_that_tie_raise_no_alarm_where_sums_round_otherwise():
     ("n", "spared", "alpha", "confidence"), [(59, 0, 0.05, 0.95), (59, 2, 0.05, 0.95), (6, 0, 0.2, 0.7)]
 )
 def test_the_pac_level_holds_at_its_confidence(n, spared, alpha, confidence):
-    monitor, statistics, repeats = copy.copy(toy.monitor()), [], 100
+    monitor, alarms, repeats, peaks = copy.copy(toy.monitor()), [], 100, None
     pool = toy.episodes(3000, 99, steps=8)
     for seed in range(100, 100 + repeats):
         monitor.calibrate(toy.episodes(n + spared, seed, steps=8), alpha, confidence=confidence)
-        statistics.append((scorer := monitor._calibrated.scorer).statistic)
+        peaks = channel_peaks(monitor, pool) if peaks is None else peaks
+        alarms.append(statistic_peaks(monitor, peaks) > monitor.threshold)
     assert monitor.guarantee.ranked == n
-    # No signal learned, so the channels' peaks are the same under every calibration.
-    encoded = encode_all(pool, scorer.layout.sensors, scorer.layout.actions)
-    peaks = np.array([peaks_of(scorer, own, scorer.statistic.scales.edges)[0] for own in encoded])
-    alarms = np.array(
-        [
-            steepen(own.channels, heights(peaks, *own.scales[1:], own.channels.least_width)).max(axis=1)
-            > own.threshold
-            for own in statistics
-        ]
-    )
     assert alarms[-1].tolist() == [monitor.score(episode).alarm.any() for episode in pool]
-    rates = alarms.mean(axis=1)
+    rates = np.mean(alarms, axis=1)
     wrong = beta.sf(alpha, 1, n)
     assert wrong <= 1 - confidence
     assert binom.ppf(1e-3, repeats, wrong) <= np.sum(rates > alpha) <= binom.isf(1e-3, repeats, wrong)
