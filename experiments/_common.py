@@ -1,6 +1,7 @@
 """What every experiment shares: its options, resumable parallel jobs, and where figures go."""
 
 import argparse
+import inspect
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -18,9 +19,15 @@ def parser(description: str | None, name: str) -> argparse.ArgumentParser:
     return options
 
 
+def _run(key: str, function: Callable[..., Any], job: tuple) -> Any:
+    return function(*job)
+
+
 def run_jobs(function: Callable[..., Any], jobs: Iterable[tuple], args: argparse.Namespace) -> list:
     """``function(*job)`` for each job. Finished jobs are kept under ``--out``, so a rerun resumes."""
-    jobs = list(jobs)
-    cached = joblib.Memory(args.out / "cache", verbose=0).cache(function)
-    results = joblib.Parallel(args.jobs, return_as="generator")(joblib.delayed(cached)(*job) for job in jobs)
-    return list(tqdm(results, total=len(jobs), desc=function.__name__, disable=None))
+    cached = joblib.Memory(args.out / "cache", verbose=0).cache(_run, ignore=["function", "job"])
+    # Hashed here, since a worker cannot hash a type that the running script defines.
+    source = inspect.getsource(function)
+    calls = [joblib.delayed(cached)(joblib.hash((source, job)), function, job) for job in jobs]
+    results = joblib.Parallel(args.jobs, return_as="generator")(calls)
+    return list(tqdm(results, total=len(calls), desc=function.__name__, disable=None))
